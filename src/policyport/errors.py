@@ -1,0 +1,25 @@
+"""The errors that policyport raises for bad input. Each names the cause, then the remedy."""
+
+
+class PolicyError(Exception):
+    """Base of every error that policyport raises for bad input."""
+
+
+class SourceError(PolicyError):
+    """The path holds no policy, several, or a damaged or untrusted one."""
+
+
+class InputError(PolicyError, ValueError):
+    """An observation, time step, state or option does not fit the policy."""
+
+
+class UnsupportedError(PolicyError):
+    """This policy, format or installation cannot do what was asked."""
+
+
+class ExportError(PolicyError):
+    """The output cannot be written where it was asked for."""
+
+
+class VerificationError(PolicyError):
+    """An export does not act as its source does."""

@@ -1,0 +1,1 @@
+"""The exporters, and the verification and publishing that they share."""

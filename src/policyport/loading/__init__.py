@@ -1,0 +1,1 @@
+"""From checked files to live TensorFlow objects, and back to files."""
