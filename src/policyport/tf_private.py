@@ -1,15 +1,19 @@
 """Every use of TensorFlow's private API. `tests/test_tf_private.py` fails when one moves."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2
+from tensorflow.core.protobuf import config_pb2, struct_pb2
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.eager import context
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import op_def_registry, type_spec_registry
+from tensorflow.python.saved_model import nested_structure_coder
+
+CompositeTensor: Any = tf.__internal__.CompositeTensor
 
 
 def eager_mode() -> AbstractContextManager[None]:
@@ -32,3 +36,90 @@ def session_callable(
     call = partial(pywrap_tf_session.TF_SessionRunCallable, session._session, owner._handle)
     call.owner = owner  # type: ignore[attr-defined]  # releases the handle when collected
     return call
+
+
+def static_value_through_calls(tensor: tf.Tensor) -> Any:
+    """`tf.get_static_value`, which here also looks into the function that returned `tensor`."""
+    while tensor.op.type in ("Identity", "PartitionedCall", "StatefulPartitionedCall"):
+        if tensor.op.type == "Identity":
+            tensor = tensor.op.inputs[0]
+        else:
+            function = tensor.graph._get_function(tensor.op.get_attr("f").name)
+            tensor = function.graph.outputs[tensor.value_index]
+    return tf.get_static_value(tensor)
+
+
+def register_codec(codec: Any) -> None:
+    """Has `codec` asked first whenever a function's signature is decoded or encoded."""
+    nested_structure_coder.register_codec(codec)
+
+
+def decode_with(
+    structure: struct_pb2.StructuredValue,
+    takes: Callable[[struct_pb2.TypeSpecProto], bool],
+    decode: Callable[[struct_pb2.TypeSpecProto], Any],
+) -> Any:
+    """Decodes `structure` as TensorFlow does, but with `decode` for the specs that it `takes`."""
+    decoder = (
+        lambda value: value.HasField("type_spec_value") and takes(value.type_spec_value),
+        lambda value, _: decode(value.type_spec_value),
+    )
+    decoders = [*nested_structure_coder._get_decoders(), decoder]  # the last is asked first
+    return nested_structure_coder._map_structure(structure, decoders)
+
+
+def registered_spec_class(name: str) -> Any:
+    """The `TypeSpec` subclass that is registered under `name`, or None."""
+    return type_spec_registry._NAME_TO_TYPE_SPEC.get(name)
+
+
+def registered_value_class(name: str) -> type | None:
+    """The class that the auto-composite or linear-operator spec called `name` builds, or None."""
+    value_type = getattr(registered_spec_class(name), "value_type", None)
+    return value_type.__get__(name) if isinstance(value_type, property) else value_type
+
+
+def deserialize_registered(name: str, state: Any) -> tf.TypeSpec:
+    """The spec that TensorFlow makes of a registered name and its decoded state."""
+    return type_spec_registry.lookup(name)._deserialize(state)
+
+
+class ComponentSpec(tf.TypeSpec):
+    """`tf.TypeSpec`'s private protocol under public names. Specs are equal if their `key`s are."""
+
+    def __init__(self, *key: Any) -> None:
+        self._key = key
+
+    @property
+    @abstractmethod
+    def component_specs(self) -> list[tf.TypeSpec]:
+        """The specs of a value's components."""
+
+    @abstractmethod
+    def join(self, components: list[Any]) -> Any:
+        """The value that is made of `components`."""
+
+    @property
+    def _component_specs(self) -> list[tf.TypeSpec]:
+        return self.component_specs
+
+    def _from_components(self, components: list[Any]) -> Any:
+        return self.join(components)
+
+    def _to_components(self, value: "ComponentValue") -> list[Any]:
+        return value.components
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self._key
+
+
+class ComponentValue(CompositeTensor):
+    """A value of a `ComponentSpec`, which functions can take and return."""
+
+    def __init__(self, spec: ComponentSpec, components: list[Any]) -> None:
+        self.spec = spec
+        self.components = components
+
+    @property
+    def _type_spec(self) -> ComponentSpec:
+        return self.spec

@@ -1,0 +1,46 @@
+"""What TFP and TF-Agents saved once and today's TFP no longer has.
+
+These tables come from comparing the constructors of TFP 0.10 to 0.25 and TF-Agents 0.4 to 0.19.
+They leave out what no release could save. Classes that merely moved need no entry.
+"""
+
+TFP_PACKAGES = ("tfp", "tensorflow_probability")
+
+# A model that was loaded with stand-ins and saved again names them by this package.
+STAND_IN_PACKAGES = ("tf_agents", "policyport")
+
+AGENTS_CLASSES = (
+    "DeterministicWithLogProb",
+    "GumbelSoftmax",
+    "MaskedCategorical",
+    "ShiftedCategorical",
+    "SquashToSpecNormal",
+    "Tanh",
+)
+
+# Class: the last release that had it.
+REMOVED_CLASSES = {
+    "Affine": "0.13",
+    "AffineLinearOperator": "0.13",
+    "AffineScalar": "0.13",
+    "Ordered": "0.16",
+    "VectorExponentialDiag": "0.15",
+    "VectorExponentialLinearOperator": "0.15",
+}
+
+# Class: arguments that it lost. `retired.py` carries over those that changed the distribution.
+DROPPED_ARGUMENTS = {
+    "ContinuousBernoulli": ("lims",),
+    "GaussianProcess": ("always_yield_multivariate_normal",),
+    "GaussianProcessRegressionModel": ("always_yield_multivariate_normal",),
+    "IncrementLogProb": ("reparameterization_type",),
+    "Linear": ("bias_variance", "slope_variance"),
+    "Mixture": ("use_static_graph",),
+    "MultivariateNormalDiag": ("scale_identity_multiplier",),
+    "MultivariateNormalDiagPlusLowRank": ("scale_identity_multiplier",),
+    "Poisson": ("interpolate_nondiscrete",),
+    "Polynomial": ("bias_variance", "slope_variance"),
+    "ScaleMatvecLinearOperatorBlock": ("allow_event_shape_broadcasting",),
+    "SchurComplement": ("fixed_inputs_mask",),
+    "Zipf": ("interpolate_nondiscrete",),
+}
