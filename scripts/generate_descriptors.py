@@ -8,9 +8,10 @@ Run it with the newest TensorFlow, whenever that adds a field that policyport ne
 from pathlib import Path
 
 from google.protobuf import descriptor, descriptor_pb2
+from tensorflow.core.framework import variable_pb2
 from tensorflow.core.protobuf import fingerprint_pb2, saved_model_pb2, tensor_bundle_pb2
 
-ROOTS = (saved_model_pb2, tensor_bundle_pb2, fingerprint_pb2)
+ROOTS = (saved_model_pb2, tensor_bundle_pb2, fingerprint_pb2, variable_pb2)
 OUTPUT = Path(__file__).parents[1] / "src/policyport/source/descriptors.binpb"
 
 

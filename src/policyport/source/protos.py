@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError, EncodeError
 
 _pool = descriptor_pool.DescriptorPool()
 for _file in descriptor_pb2.FileDescriptorSet.FromString(
@@ -37,6 +38,7 @@ TensorProto: Any = message_class("TensorProto")
 TensorShapeProto: Any = message_class("TensorShapeProto")
 TrackableObjectGraph: Any = message_class("TrackableObjectGraph")
 TypeSpecProto: Any = message_class("TypeSpecProto")
+VariableDef: Any = message_class("VariableDef")
 
 _DATA_TYPES = _pool.FindEnumTypeByName("tensorflow.DataType").values_by_number
 _RENAMED = {"half": "float16", "float": "float32", "double": "float64"}
@@ -55,3 +57,16 @@ def dimensions(shape: TensorShapeProto) -> tuple[int | None, ...] | None:
     if shape.unknown_rank:
         return None
     return tuple(None if dim.size < 0 else dim.size for dim in shape.dim)
+
+
+def parse_text(text: bytes, message_type: Any) -> Any:
+    """Parses protobuf's text format, with the limits and the `DecodeError` of the binary one."""
+    from google.protobuf import text_format  # slow to import, and seldom needed
+
+    try:
+        message = text_format.Parse(
+            text.decode(), message_type(), descriptor_pool=_pool, allow_unknown_field=True
+        )
+        return message_type.FromString(message.SerializeToString())
+    except (text_format.Error, EncodeError, ValueError, RecursionError) as error:
+        raise DecodeError(str(error)) from error
