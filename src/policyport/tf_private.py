@@ -123,3 +123,8 @@ class ComponentValue(CompositeTensor):
     @property
     def _type_spec(self) -> ComponentSpec:
         return self.spec
+
+
+def has_op(op: str) -> bool:
+    """Whether `op` is registered now. Importing a package may change the answer."""
+    return op_def_registry.get(op) is not None
