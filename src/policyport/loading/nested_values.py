@@ -1,0 +1,32 @@
+"""Walks the `StructuredValue` protos of a meta graph, for editing them in place."""
+
+from collections.abc import Iterator
+
+from policyport.source.protos import MetaGraphDef, StructuredValue
+
+
+def saved_structures(meta_graph: MetaGraphDef) -> dict[str, StructuredValue]:
+    """Every outermost structure that the loader decodes, by a stable name for its place."""
+    objects = meta_graph.object_graph_def
+    found = {}
+    for name, function in sorted(objects.concrete_functions.items()):
+        found[f"{name}/inputs"] = function.canonicalized_input_signature
+        found[f"{name}/outputs"] = function.output_signature
+    for index, node in enumerate(objects.nodes):
+        if (kind := node.WhichOneof("kind")) in ("function", "bare_concrete_function"):
+            function_spec = getattr(node, kind).function_spec
+            found[f"{index}/arguments"] = function_spec.fullargspec
+            found[f"{index}/input_signature"] = function_spec.input_signature
+    return found
+
+
+def walk(structure: StructuredValue) -> Iterator[StructuredValue]:
+    """`structure`, then what it holds once the caller has edited it. Type specs are leaves."""
+    yield structure
+    for child in (
+        *structure.list_value.values,
+        *structure.tuple_value.values,
+        *structure.dict_value.fields.values(),
+        *(pair.value for pair in structure.named_tuple_value.values),
+    ):
+        yield from walk(child)

@@ -1,0 +1,85 @@
+"""The call to `tf.saved_model.load`, and what its failures mean."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from policyport.errors import PolicyError, SourceError, UnsupportedError
+from policyport.loading import versions
+from policyport.loading.live_weights import LiveWeights
+from policyport.loading.missing_ops import describe_missing_ops, needed_missing_ops
+from policyport.loading.quiet import quiet_tensorflow
+from policyport.loading.repairs import repair
+from policyport.loading.scope import eager_on_cpu, spare_gpu_memory
+from policyport.loading.side_files import graph_file, write_files
+from policyport.source.damage import RESTORE
+from policyport.source.diagnose import check_files
+from policyport.source.protos import SavedModel
+from policyport.source.scan import Scan
+from policyport.source.scratch import Scratch
+from policyport.specs.registration import register
+
+# TensorFlow's loader edits process-wide tables of functions and gradients.
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Restored:
+    """A model's live objects."""
+
+    root: Any
+    weights: LiveWeights
+    repairs: tuple[str, ...]
+    staged: Scratch | None
+    """The private folder that it was loaded from, where its functions find their assets."""
+
+
+def restore(scan: Scan, side_files: Mapping[str, bytes], *, differs_from_disk: bool) -> Restored:
+    """Loads the scanned model with its own weights."""
+    versions.check_tensorflow(tf.__version__)
+    spare_gpu_memory()
+    with _loading, quiet_tensorflow(), eager_on_cpu():
+        try:
+            _refuse_missing_ops(scan)
+            register(scan)
+            repaired = repair(scan.model)
+            # Assets are read by path at any later time, when the source may be gone.
+            needs_staging = differs_from_disk or repaired.repairs or scan.assets
+            staged = _stage(scan, repaired.model, side_files) if needs_staging else None
+            folder = staged.path if staged else scan.location.plain_path
+            root = tf.saved_model.load(str(folder), list(scan.meta_graph.meta_info_def.tags))
+            return Restored(root, LiveWeights(scan, root), repaired.repairs, staged)
+        except PolicyError:
+            raise
+        except Exception as error:  # TensorFlow's loader raises errors of every kind
+            check_files(scan)  # Large weights had been left to TensorFlow's faster checksums.
+            raise _load_failure(scan, error) from error
+
+
+def _refuse_missing_ops(scan: Scan) -> None:
+    if missing := needed_missing_ops(scan):
+        newer = versions.newer_file_remedy(scan.tensorflow_version, tf.__version__)
+        raise UnsupportedError(
+            f"{scan.location.shown!r} needs ops that TensorFlow {tf.__version__} lacks:\n"
+            + "\n".join(filter(None, [describe_missing_ops(missing), newer]))
+        )
+
+
+def _stage(scan: Scan, model: SavedModel, side_files: Mapping[str, bytes]) -> Scratch:
+    staged = Scratch()
+    write_files(staged.path, {**side_files, **graph_file(model)})
+    (staged.path / "variables").symlink_to(scan.location.path.absolute() / "variables", True)
+    return staged
+
+
+def _load_failure(scan: Scan, error: Exception) -> SourceError:
+    lines = str(getattr(error, "message", error)).strip().splitlines()
+    cause = f"{type(error).__name__}: {' '.join(lines[:3])[:400]!r}"
+    remedy = versions.newer_file_remedy(scan.tensorflow_version, tf.__version__)
+    return SourceError(
+        f"TensorFlow {tf.__version__} cannot load {scan.location.shown!r}.\n{cause}\n"
+        + (remedy or f"Its saved_model.pb may be damaged. {RESTORE}")
+    )

@@ -1,0 +1,24 @@
+"""Runs TensorFlow eagerly and on the CPU, whatever the calling program is in the middle of."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import tensorflow as tf
+
+from policyport import tf_private
+
+
+@contextmanager
+def eager_on_cpu() -> Iterator[None]:
+    """Leaves any `tf.function`, graph or device scope, even with eager execution disabled."""
+    with tf.init_scope(), tf_private.eager_mode(), tf.device("/device:CPU:0"):
+        yield
+
+
+def spare_gpu_memory() -> None:
+    """Has TensorFlow take GPU memory as it needs it, unless the program has already chosen."""
+    for gpu in tf.config.list_physical_devices("GPU"):
+        # RuntimeError: TensorFlow has started. ValueError: the program has set a memory limit.
+        with suppress(RuntimeError, ValueError):
+            if tf.config.experimental.get_memory_growth(gpu) is None:
+                tf.config.experimental.set_memory_growth(gpu, True)
