@@ -128,3 +128,13 @@ class ComponentValue(CompositeTensor):
 def has_op(op: str) -> bool:
     """Whether `op` is registered now. Importing a package may change the answer."""
     return op_def_registry.get(op) is not None
+
+
+def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
+    """Calls a concrete function by position, so that no key or argument name has to match."""
+    return function._call_flat(list(tensors), function.captured_inputs)
+
+
+def shared_array(tensor: tf.Tensor) -> Any:
+    """`tensor.numpy()` without the copy. Never write to it."""
+    return tensor._numpy()
