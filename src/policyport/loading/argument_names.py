@@ -1,9 +1,10 @@
-"""Repairs names that old releases saved freely and that must now be Python identifiers."""
+"""Repairs the names of arguments and fields, which TensorFlow once took as they came."""
 
 import keyword
 import re
+from typing import Any
 
-from policyport.loading.nested_values import saved_structures, walk
+from policyport.loading.object_graph import saved_structures, traces_of, walk
 from policyport.source.protos import MetaGraphDef, StructuredValue
 
 
@@ -12,34 +13,72 @@ def rename_keyword_arguments(meta_graph: MetaGraphDef) -> bool:
 
     TensorFlow turns each into an identifier, then sorts those. `a-b` and `a_b` collide, `class` is
     refused, and `pos/x` changes places with `pos0`, so that each gets the other's tensor. The keys
-    in `signature_def`, which sessions and servers use, stay as they are.
+    in `signature_def` stay, and a restored signature takes them too unless they collide.
     """
     objects = meta_graph.object_graph_def
-    renamed = {}
-    for name, function in objects.concrete_functions.items():
-        for keywords in function.canonicalized_input_signature.tuple_value.values[1:]:
-            if new_names := _rename_keys(keywords):
-                renamed[name] = new_names
+    # A trace must keep the names that its Python function declares.
+    declared = {name for node in objects.nodes if _keyword_only(node) for name in traces_of(node)}
+    renamed = [
+        _rename_keys(keywords)
+        for name in objects.concrete_functions.keys() - declared
+        for keywords in _keywords(objects.concrete_functions[name])
+    ]
+    return any(renamed)
+
+
+def accept_bound_keywords(meta_graph: MetaGraphDef) -> bool:
+    """Gives `**kwargs` to a function that was traced with a keyword that it does not declare.
+
+    Up to TF 2.2, `functools.partial` left one in `get_initial_state` of a fixed batch size.
+    """
+    objects = meta_graph.object_graph_def
+    changed = False
     for node in objects.nodes:
-        bare = node.bare_concrete_function
-        if new_names := renamed.get(bare.concrete_function_name):
-            bare.argument_keywords[:] = [new_names.get(old, old) for old in bare.argument_keywords]
-    return bool(renamed)
+        parameters = _parameters(node)
+        if "varkw" not in parameters or parameters["varkw"].string_value:
+            continue
+        known = {*_keyword_only(node), *_strings(parameters["args"])}
+        traced = {
+            _as_tensorflow_spells(key)
+            for name in traces_of(node)
+            for keywords in _keywords(objects.concrete_functions[name])
+            for key in keywords.dict_value.fields
+        }
+        if traced - set(map(_as_tensorflow_spells, known)):
+            parameters["varkw"].string_value, changed = "bound_keywords", True
+    return changed
 
 
-def _rename_keys(keywords: StructuredValue) -> dict[str, str]:
+def _parameters(node: Any) -> dict[str, StructuredValue]:
+    """The fields of a function's `inspect.FullArgSpec`; none for any other node."""
+    function = node.function if node.HasField("function") else node.bare_concrete_function
+    fields = function.function_spec.fullargspec.named_tuple_value.values
+    return {field.key: field.value for field in fields}
+
+
+def _keyword_only(node: Any) -> list[str]:
+    return _strings(_parameters(node).get("kwonlyargs", StructuredValue()))
+
+
+def _strings(names: StructuredValue) -> list[str]:
+    return [name.string_value for name in names.list_value.values]
+
+
+def _keywords(trace: Any) -> list[StructuredValue]:
+    """The second half of its `(args, kwargs)`."""
+    return trace.canonicalized_input_signature.tuple_value.values[1:]
+
+
+def _rename_keys(keywords: StructuredValue) -> bool:
     fields = keywords.dict_value.fields
-    old_names = sorted(fields)
-    new_names = [_as_tensorflow_spells(name) for name in old_names]
-    if all(map(_is_identifier, new_names)) and new_names == sorted(set(new_names)):
-        return {}
-    width = len(str(len(old_names) - 1))
-    renamed = {old: f"arg{i:0{width}}_{_letters(old)}" for i, old in enumerate(old_names)}
-    replacement = StructuredValue()
-    for old, new in renamed.items():
-        replacement.dict_value.fields[new].CopyFrom(fields[old])
-    keywords.CopyFrom(replacement)
-    return renamed
+    names = sorted(fields)
+    spelled = [_as_tensorflow_spells(name) for name in names]
+    if all(map(_is_identifier, spelled)) and spelled == sorted(set(spelled)):
+        return False
+    width = len(str(len(names) - 1))
+    renamed = {f"arg{i:0{width}}_{_letters(name)}": fields[name] for i, name in enumerate(names)}
+    keywords.CopyFrom(StructuredValue(dict_value={"fields": renamed}))
+    return True
 
 
 def rename_tuple_fields(meta_graph: MetaGraphDef) -> bool:
@@ -66,3 +105,7 @@ def _is_identifier(name: str) -> bool:
 
 def _letters(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+NAME_REPAIRS = (rename_keyword_arguments, accept_bound_keywords, rename_tuple_fields)
+"""They edit nothing but `saved_structures`."""

@@ -1,7 +1,7 @@
 """The tensors of a checkpoint, as the loaded model now holds them."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,25 @@ from policyport.source.scan import Scan
 
 
 class LiveWeights:
-    """Reads and replaces a loaded model's weights by checkpoint key. The caller does the locking."""
+    """Reads and replaces a loaded model's weights by checkpoint key. The caller locks."""
 
     def __init__(self, scan: Scan, root: Any) -> None:
         is_tf1 = not scan.meta_graph.HasField("object_graph_def")
-        self.variables = (_variables_by_name if is_tf1 else _variables_by_path)(scan, root)
-        # What no variable holds: the object graph, mutable tables, an optimizer's slots.
+        owners = (_owners_by_name if is_tf1 else _owners_by_path)(scan, root)
+        self.variables = {key: o for key, o in owners.items() if isinstance(o, tf.Variable)}
+        self._tables = {
+            key.removesuffix("-keys"): owner
+            for key, owner in owners.items()
+            if key.endswith("-keys") and hasattr(owner, "resource_handle")
+        }
         entries = scan.bundle.entries if scan.bundle else {}
-        dtypes = {key: entry.dtype for key, entry in entries.items() if key not in self.variables}
-        self._others = _restore(_prefix(scan.location.plain_path), dtypes) if dtypes else {}
+        # What no variable holds: the object graph, mutable tables, an optimizer's state.
+        self._others: dict[str, tf.Tensor] = {}
+        with eager_on_cpu():
+            # TensorFlow leaves the tables of TF 2.2 and earlier empty, and passes over the
+            # metadata if a policy checkpoint was copied onto variables/.
+            restored = {key for key, v in self.variables.items() if v.is_initialized()}
+            self._put(_read_saved(scan, entries.keys() - restored))
 
     def current(self) -> dict[str, tf.Tensor]:
         """Every tensor, sorted by key. They share the variables' memory, yet never change."""
@@ -31,18 +41,29 @@ class LiveWeights:
         return dict(sorted((values | self._others).items()))
 
     def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Sets the given variables: all of them or, after any exception, none."""
+        """Sets the given tensors: all of them or, after any exception, none."""
+        before = self.current()
         with eager_on_cpu():
-            before = {key: self.variables[key].value() for key in arrays}
+            after = {key: tf.constant(array, before[key].dtype) for key, array in arrays.items()}
             try:
-                self._put(arrays)
+                self._put(after)
             except BaseException:
-                self._put(before)
+                self._put({key: before[key] for key in after})
                 raise
 
-    def _put(self, values: Mapping[str, Any]) -> None:
-        for key, value in values.items():
-            self.variables[key].assign(value, read_value=False)
+    def _put(self, tensors: dict[str, tf.Tensor]) -> None:
+        for key, tensor in tensors.items():
+            if key in self.variables:
+                self.variables[key].assign(tensor, read_value=False)
+            else:
+                self._others[key] = tensor
+        for stem, table in self._tables.items():
+            if f"{stem}-keys" in tensors:
+                tf.raw_ops.LookupTableImportV2(
+                    table_handle=table.resource_handle,
+                    keys=tensors[f"{stem}-keys"],
+                    values=tensors[f"{stem}-values"],
+                )
 
 
 def save_variables(tensors: dict[str, tf.Tensor], folder: Path) -> None:
@@ -56,32 +77,47 @@ def save_variables(tensors: dict[str, tf.Tensor], folder: Path) -> None:
         )
 
 
-def _restore(prefix: bytes, dtypes: dict[str, str]) -> dict[str, tf.Tensor]:
-    with eager_on_cpu():
-        tensors = tf.raw_ops.RestoreV2(
-            prefix=prefix,
-            tensor_names=list(dtypes),
-            shape_and_slices=[""] * len(dtypes),
-            dtypes=[tf.as_dtype(name) for name in dtypes.values()],
-        )
-    return dict(zip(dtypes, tensors, strict=True))
+def _read_saved(scan: Scan, keys: Iterable[str]) -> dict[str, tf.Tensor]:
+    names = list(keys)
+    if not names or scan.bundle is None:
+        return {}
+    tensors = tf.raw_ops.RestoreV2(
+        prefix=_prefix(scan.location.plain_path),
+        tensor_names=names,
+        shape_and_slices=[""] * len(names),
+        dtypes=[tf.as_dtype(scan.bundle.entries[name].dtype) for name in names],
+    )
+    return dict(zip(names, tensors, strict=True))
 
 
 def _prefix(folder: Path) -> bytes:
-    return bytes(folder / "variables" / "variables")
+    return bytes(folder.absolute() / "variables" / "variables")
 
 
-def _variables_by_name(scan: Scan, root: Any) -> dict[str, tf.Variable]:
+def _owners_by_name(scan: Scan, root: Any) -> dict[str, Any]:
     named = {v.name.removesuffix(":0").removesuffix(HANDLE_SUFFIX): v for v in root.variables}
-    return {key: named[key] for key in scan.variables if key in named}
+    return {key: named.get(key) for key in scan.variables}
 
 
-def _variables_by_path(scan: Scan, root: Any) -> dict[str, tf.Variable]:
-    @cache
-    def children(path: tuple[str, ...]) -> dict[str, Any]:
-        return tf.train.TrackableView.children(find(path))
+def _owners_by_path(scan: Scan, root: Any) -> dict[str, Any]:
+    """The variable or table behind each key; None where a repair detached it."""
+    nodes = scan.meta_graph.object_graph_def.nodes
+    edges = [{child.local_name: child.node_id for child in node.children} for node in nodes]
+    objects = _live_objects(edges, root)
 
-    def find(path: tuple[str, ...]) -> Any:
-        return children(path[:-1])[path[-1]] if path else root
+    def follow(node: int, name: str) -> int:
+        return edges[node].get(name, node)  # A table's path ends in the name of one of its tensors.
 
-    return {key: find(variable.path) for key, variable in scan.variables.items()}
+    return {key: objects.get(reduce(follow, v.path, 0)) for key, v in scan.variables.items()}
+
+
+def _live_objects(edges: Sequence[dict[str, int]], root: Any) -> dict[int, Any]:
+    """What loading made of each node. It tries every edge, as a named tuple loses its names."""
+    objects, visited = {0: root}, [0]
+    for parent in visited:
+        live = tf.train.TrackableView.children(objects[parent]) if edges[parent] else {}
+        for name, child in edges[parent].items():
+            if child not in objects and name in live:
+                objects[child] = live[name]
+                visited.append(child)
+    return objects

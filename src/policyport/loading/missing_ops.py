@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from policyport import tf_private
+from policyport.loading.object_graph import traces_of
 from policyport.source.calls import node_name
 from policyport.source.protos import FunctionDef, MetaGraphDef, TensorProto
 from policyport.source.scan import Scan
@@ -48,14 +49,7 @@ def _needed_functions(objects: Sequence[Any]) -> list[str]:
     ]
     resources = (node for node in objects if node.HasField("resource"))
     needed += (c for node in resources for c in node.children if c.local_name in _RUN_BY_LOADING)
-    return [
-        name
-        for node in (objects[child.node_id] for child in needed)
-        for name in (
-            *node.function.concrete_functions,
-            node.bare_concrete_function.concrete_function_name,
-        )
-    ]
+    return [name for child in needed for name in traces_of(objects[child.node_id])]
 
 
 def _missing(ops: set[str], meta_graph: MetaGraphDef) -> set[str]:

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from policyport.loading.argument_names import rename_keyword_arguments, rename_tuple_fields
+from policyport.loading.argument_names import NAME_REPAIRS
 from policyport.loading.missing_ops import (
     disable_functions_with_missing_ops,
     drop_nodes_with_missing_ops,
 )
+from policyport.loading.optimizers import detach_optimizers, revive_optimizers_through_keras
 from policyport.loading.reference_variables import convert_reference_variables
 from policyport.source.protos import MetaGraphDef, NodeDef, SavedModel
 
@@ -56,34 +57,11 @@ def _all_nodes(meta_graph: MetaGraphDef) -> Iterator[NodeDef]:
         yield from function.node_def
 
 
-def untie_optimizers(meta_graph: MetaGraphDef) -> bool:
-    """Makes an optimizer a plain object, unless a function reads one of its slot variables.
-
-    TensorFlow makes slots only for an optimizer that it revives through Keras 2, and it never
-    revived `tf.compat.v1.train`'s. The slots' values stay in the checkpoint.
-    """
-    objects = meta_graph.object_graph_def
-    captured = {i for trace in objects.concrete_functions.values() for i in trace.bound_inputs}
-    changed = False
-    for node in objects.nodes:
-        is_revived = node.user_object.identifier == "optimizer"
-        if any(slot.slot_variable_node_id in captured for slot in node.slot_variables):
-            node.user_object.identifier = "optimizer"
-            node.user_object.version.producer = 1
-            node.user_object.version.min_consumer = 1
-            changed |= not is_revived
-        elif node.slot_variables or is_revived:
-            node.user_object.identifier = "_generic_user_object"
-            node.ClearField("slot_variables")
-            changed = True
-    return changed
-
-
 _REPAIRS = (
-    rename_keyword_arguments,
-    rename_tuple_fields,
+    *NAME_REPAIRS,
     clear_device_placements,
-    untie_optimizers,
+    detach_optimizers,
+    revive_optimizers_through_keras,
     disable_functions_with_missing_ops,
     drop_nodes_with_missing_ops,
     convert_reference_variables,

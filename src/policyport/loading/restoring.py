@@ -20,6 +20,7 @@ from policyport.source.diagnose import check_files
 from policyport.source.protos import SavedModel
 from policyport.source.scan import Scan
 from policyport.source.scratch import Scratch
+from policyport.source.variables import match_variables
 from policyport.specs.registration import register
 
 # TensorFlow's loader edits process-wide tables of functions and gradients.
@@ -50,7 +51,8 @@ def restore(scan: Scan, side_files: Mapping[str, bytes], *, differs_from_disk: b
             needs_staging = differs_from_disk or repaired.repairs or scan.assets
             staged = _stage(scan, repaired.model, side_files) if needs_staging else None
             folder = staged.path if staged else scan.location.plain_path
-            root = tf.saved_model.load(str(folder), list(scan.meta_graph.meta_info_def.tags))
+            tags = list(scan.meta_graph.meta_info_def.tags)
+            root = tf.saved_model.load(str(folder), tags, _load_options(scan))
             return Restored(root, LiveWeights(scan, root), repaired.repairs, staged)
         except PolicyError:
             raise
@@ -66,6 +68,12 @@ def _refuse_missing_ops(scan: Scan) -> None:
             f"{scan.location.shown!r} needs ops that TensorFlow {tf.__version__} lacks:\n"
             + "\n".join(filter(None, [describe_missing_ops(missing), newer]))
         )
+
+
+def _load_options(scan: Scan) -> tf.saved_model.LoadOptions:
+    """TensorFlow's strict check warns, at exit, of each value that it had no use for."""
+    lacks_values = scan.bundle and match_variables(scan.meta_graph, scan.bundle).absent
+    return tf.saved_model.LoadOptions(allow_partial_checkpoint=not lacks_values)
 
 
 def _stage(scan: Scan, model: SavedModel, side_files: Mapping[str, bytes]) -> Scratch:

@@ -16,7 +16,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from policyport.errors import SourceError, UnsupportedError
-from policyport.loading.nested_values import saved_structures
+from policyport.loading.object_graph import saved_structures
 from policyport.loading.side_files import graph_file, write_files
 from policyport.source.locate import Location
 from policyport.source.protos import MetaGraphDef, SavedModel

@@ -1,8 +1,16 @@
-"""Walks the `StructuredValue` protos of a meta graph, for editing them in place."""
+"""Finds the traces and nested structures in a SavedModel's object graph, for editing in place."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from policyport.source.protos import MetaGraphDef, StructuredValue
+
+
+def traces_of(node: Any) -> list[str]:
+    """The names of a node's concrete functions; none if it is no function."""
+    if node.HasField("bare_concrete_function"):
+        return [node.bare_concrete_function.concrete_function_name]
+    return list(node.function.concrete_functions)
 
 
 def saved_structures(meta_graph: MetaGraphDef) -> dict[str, StructuredValue]:

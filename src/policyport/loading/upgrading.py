@@ -1,0 +1,32 @@
+"""Writes a SavedModel that needs neither TFP, TF-Agents nor policyport."""
+
+import copy
+from pathlib import Path
+
+from policyport.loading.model import Model
+from policyport.loading.plain_specs import strip_type_specs
+from policyport.loading.repairs import repair
+from policyport.loading.upgrade_record import RECORD_FILE, make_record
+
+SPECS_FILE = "policy_specs.pbtxt"
+
+
+def write_upgraded(model: Model, folder: Path, policy_specs: str | None = None) -> None:
+    """Writes `model` into `folder`, repaired, without foreign type specs, with its present weights.
+
+    Only protos are edited: nothing is traced again, so the functions, signatures and checkpoint
+    keys stay as they were. An upgraded model comes out byte for byte as it went in.
+
+    Args:
+        policy_specs: The text of `policy_specs.pbtxt`, used if the model has none.
+    """
+    repaired = repair(model.scan.model).model
+    upgraded = copy.deepcopy(repaired)
+    for meta_graph in upgraded.meta_graphs:
+        strip_type_specs(meta_graph)
+    loaded = list(model.scan.model.meta_graphs).index(model.scan.meta_graph)
+    files = dict(model.side_files)
+    files[RECORD_FILE] = make_record(repaired.meta_graphs[loaded], upgraded.meta_graphs[loaded])
+    if policy_specs is not None:
+        files.setdefault(SPECS_FILE, policy_specs.encode())
+    model.write_as(folder, upgraded, files)
