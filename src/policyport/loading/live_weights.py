@@ -1,15 +1,18 @@
 """The tensors of a checkpoint, as the loaded model now holds them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from policyport.errors import SourceError
 from policyport.loading.reference_variables import HANDLE_SUFFIX
 from policyport.loading.scope import eager_on_cpu
+from policyport.source.bundle import Bundle
+from policyport.source.checkpoints import Weights
+from policyport.source.locate import Location
 from policyport.source.scan import Scan
 
 
@@ -25,14 +28,14 @@ class LiveWeights:
             for key, owner in owners.items()
             if key.endswith("-keys") and hasattr(owner, "resource_handle")
         }
-        entries = scan.bundle.entries if scan.bundle else {}
         # What no variable holds: the object graph, mutable tables, an optimizer's state.
         self._others: dict[str, tf.Tensor] = {}
         with eager_on_cpu():
             # TensorFlow leaves the tables of TF 2.2 and earlier empty, and passes over the
             # metadata if a policy checkpoint was copied onto variables/.
             restored = {key for key, v in self.variables.items() if v.is_initialized()}
-            self._put(_read_saved(scan, entries.keys() - restored))
+            if scan.bundle:
+                self._put(_read(scan.bundle, {k: k for k in scan.bundle.entries.keys() - restored}))
 
     def current(self) -> dict[str, tf.Tensor]:
         """Every tensor, sorted by key. They share the variables' memory, yet never change."""
@@ -40,15 +43,14 @@ class LiveWeights:
             values = {key: variable.value() for key, variable in self.variables.items()}
         return dict(sorted((values | self._others).items()))
 
-    def assign(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def assign(self, tensors: dict[str, tf.Tensor]) -> None:
         """Sets the given tensors: all of them or, after any exception, none."""
         before = self.current()
         with eager_on_cpu():
-            after = {key: tf.constant(array, before[key].dtype) for key, array in arrays.items()}
             try:
-                self._put(after)
+                self._put(tensors)
             except BaseException:
-                self._put({key: before[key] for key in after})
+                self._put({key: before[key] for key in tensors})
                 raise
 
     def _put(self, tensors: dict[str, tf.Tensor]) -> None:
@@ -70,28 +72,40 @@ def save_variables(tensors: dict[str, tf.Tensor], folder: Path) -> None:
     """Writes the `variables/` of the SavedModel in `folder`."""
     with eager_on_cpu():
         tf.raw_ops.SaveV2(
-            prefix=_prefix(folder),
+            prefix=bytes(folder.absolute() / "variables" / "variables"),
             tensor_names=list(tensors),
             shape_and_slices=[""] * len(tensors),
             tensors=list(tensors.values()),
         )
 
 
-def _read_saved(scan: Scan, keys: Iterable[str]) -> dict[str, tf.Tensor]:
-    names = list(keys)
-    if not names or scan.bundle is None:
+def read_tensors(weights: Weights) -> dict[str, tf.Tensor]:
+    """`weights.read()` by TensorFlow's reader, whose checksums are ten times as fast."""
+    if weights._bundle is None:
         return {}
+    with eager_on_cpu():
+        try:
+            return _read(weights._bundle, weights._keys)
+        except tf.errors.OpError as error:
+            weights.read()  # names the damage
+            raise SourceError(
+                f"Checkpoint {weights.origin!r} cannot be read: {error.message[:200]!r}\n"
+                "If it was being written, try again."
+            ) from error
+
+
+def _read(bundle: Bundle, keys: dict[str, str]) -> dict[str, tf.Tensor]:
+    """The tensors that `keys` maps to, under the keys that it maps from."""
+    if not keys:
+        return {}
+    folder = Location(bundle.prefix.parent.absolute(), shown="")
     tensors = tf.raw_ops.RestoreV2(
-        prefix=_prefix(scan.location.plain_path),
-        tensor_names=names,
-        shape_and_slices=[""] * len(names),
-        dtypes=[tf.as_dtype(scan.bundle.entries[name].dtype) for name in names],
+        prefix=bytes(folder.plain_path / bundle.prefix.name),
+        tensor_names=list(keys.values()),
+        shape_and_slices=[""] * len(keys),
+        dtypes=[tf.as_dtype(bundle.entries[key].dtype) for key in keys.values()],
     )
-    return dict(zip(names, tensors, strict=True))
-
-
-def _prefix(folder: Path) -> bytes:
-    return bytes(folder.absolute() / "variables" / "variables")
+    return dict(zip(keys, tensors, strict=True))
 
 
 def _owners_by_name(scan: Scan, root: Any) -> dict[str, Any]:
@@ -102,7 +116,8 @@ def _owners_by_name(scan: Scan, root: Any) -> dict[str, Any]:
 def _owners_by_path(scan: Scan, root: Any) -> dict[str, Any]:
     """The variable or table behind each key; None where a repair detached it."""
     nodes = scan.meta_graph.object_graph_def.nodes
-    edges = [{child.local_name: child.node_id for child in node.children} for node in nodes]
+    # Of two children with one name, the checkpoint knows the first.
+    edges = [{c.local_name: c.node_id for c in reversed(node.children)} for node in nodes]
     objects = _live_objects(edges, root)
 
     def follow(node: int, name: str) -> int:

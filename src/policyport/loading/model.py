@@ -62,7 +62,6 @@ class Model:
         self.side_files: Mapping[str, bytes] = read_side_files(stored)
         record = self.side_files.get(RECORD_FILE)
         self.scan = stored if record is None else with_original_specs(stored, record)
-        arrays = {} if weights.is_saved else weights.read()
 
         claim_tensorflow()
         from policyport.loading.restoring import restore
@@ -70,7 +69,6 @@ class Model:
         self._restored = restore(
             self.scan, self.side_files, differs_from_disk=self.scan is not stored
         )
-        self._restored.weights.assign(arrays)
         self.root: Any = self._restored.root
         self.variables: dict[str, tf.Variable] = self._restored.weights.variables
         self.weights = weights
@@ -79,15 +77,13 @@ class Model:
         self.lock = threading.RLock()
         self._stored_graph = stored.model
         self._travelled: Weights | None = None
+        if not weights.is_saved:
+            self._apply(weights)
 
     def update(self, checkpoint: CheckpointChoice) -> None:
         """Replaces the weights. They are checked first, and applied whole or not at all."""
         refuse_if_forked()
-        weights = self._choose(checkpoint)
-        arrays = weights.read()
-        with self.lock:
-            self._restored.weights.assign(arrays)
-            self.weights = weights
+        self._apply(self._choose(checkpoint))
 
     def write(self, folder: Path) -> None:
         """Writes the SavedModel as it was found, but with the variables' present values."""
@@ -130,6 +126,14 @@ class Model:
         )
         return _unpack, (parcel,)
 
+    def _apply(self, weights: Weights) -> None:
+        from policyport.loading.live_weights import read_tensors
+
+        tensors = read_tensors(weights)
+        with self.lock:
+            self._restored.weights.assign(tensors)
+            self.weights = weights
+
     def _tensors(self) -> "dict[str, tf.Tensor]":
         refuse_if_forked()
         with self.lock:
@@ -140,7 +144,7 @@ class Model:
         if self._travelled is None or not weights.is_saved:
             return weights
         # A copy's own variables/ hold what travelled. The saved weights stayed at home.
-        if checkpoint != "saved":
+        if checkpoint != "saved" or not self.scan.variables:
             return self._travelled
         home = self.scan.location.found_at
         assert home is not None

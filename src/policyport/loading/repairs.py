@@ -14,6 +14,7 @@ from policyport.loading.missing_ops import (
     disable_functions_with_missing_ops,
     drop_nodes_with_missing_ops,
 )
+from policyport.loading.object_graph import traces_of
 from policyport.loading.optimizers import detach_optimizers, revive_optimizers_through_keras
 from policyport.loading.reference_variables import convert_reference_variables
 from policyport.source.protos import MetaGraphDef, NodeDef, SavedModel
@@ -57,8 +58,27 @@ def _all_nodes(meta_graph: MetaGraphDef) -> Iterator[NodeDef]:
         yield from function.node_def
 
 
+def unhide_variables(meta_graph: MetaGraphDef) -> bool:
+    """Renames a function that has the name of a variable beside it to `get_<name>`.
+
+    Up to TF 2.2, `PolicySaver` saved both as `train_step`. Loading then drops the variable, and
+    whatever reads it gets garbage.
+    """
+    nodes = meta_graph.object_graph_def.nodes
+    hiding = []
+    for node in nodes:
+        variables = {c.local_name for c in node.children if nodes[c.node_id].HasField("variable")}
+        hiding += (
+            c for c in node.children if c.local_name in variables and traces_of(nodes[c.node_id])
+        )
+    for child in hiding:
+        child.local_name = f"get_{child.local_name}"
+    return bool(hiding)
+
+
 _REPAIRS = (
     *NAME_REPAIRS,
+    unhide_variables,
     clear_device_placements,
     detach_optimizers,
     revive_optimizers_through_keras,

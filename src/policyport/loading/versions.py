@@ -1,5 +1,7 @@
 """Which releases of TensorFlow and TensorFlow Probability work, and with each other."""
 
+from importlib import import_module
+
 from packaging.version import InvalidVersion, Version
 
 from policyport.errors import UnsupportedError
@@ -23,15 +25,25 @@ def check_tensorflow(installed: str) -> None:
         )
 
 
-def tfp_misfit(tensorflow: str, tfp: str) -> str | None:
-    """Why these two may not work together, with the remedy; None if they are a pair."""
-    fitting = max(k for k, first in TENSORFLOW_FOR_TFP.items() if first <= _series(tensorflow))
-    if min(_series(tfp), max(TENSORFLOW_FOR_TFP)) == fitting:
-        return None
-    return (
-        f"TensorFlow Probability {tfp} is not made for TensorFlow {tensorflow}.\n"
-        f"Run: pip install 'tensorflow-probability=={fitting}.*'"
-    )
+def require_tfp() -> None:
+    """Call before building a distribution: imports TFP, or says which release would import."""
+    import tensorflow as tf
+
+    try:
+        with tf.init_scope():
+            import_module("tensorflow_probability.python.distributions")
+    except Exception as error:  # a TFP for another TensorFlow fails in many ways
+        raise UnsupportedError(
+            f"Distributions need TensorFlow Probability, which does not import: {error}\n"
+            f"For TensorFlow {tf.__version__}, run: {tfp_install_command(tf.__version__)}"
+        ) from error
+
+
+def tfp_install_command(tensorflow: str) -> str:
+    """Installs the TFP that is made for this TensorFlow."""
+    series = _series(tensorflow)
+    tfp = max(tfp for tfp, first in TENSORFLOW_FOR_TFP.items() if first <= series)
+    return f"pip install 'tensorflow-probability=={tfp}.*' 'tf-keras=={series}.*'"
 
 
 def newer_file_remedy(saved_with: str, installed: str) -> str | None:
