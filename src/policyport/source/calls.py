@@ -38,11 +38,8 @@ class CallGraph:
         self._bodies: dict[str, Body] = {}
         # Lists, so that a second definition under one name cannot hide the first.
         self._definitions = defaultdict(list)
-        self._implementations = defaultdict(list)
         for function in meta_graph.graph_def.library.function:
             self._definitions[function.signature.name].append(function)
-            if interface := _interface(function):
-                self._implementations[interface].append(function.signature.name)
 
     def function(self, name: str) -> Body:
         """The body of a function. Empty if there is no such function."""
@@ -64,13 +61,16 @@ class CallGraph:
         return self._body(list(found.values()))
 
     @property
-    def object_functions(self) -> list[str]:
-        """The functions of the loaded object: its methods, and those that loading it calls."""
+    def entry_functions(self) -> list[str]:
+        """The functions that run without a calling node: methods, and those that loading calls."""
         objects = self._meta_graph.object_graph_def
         names = set(objects.concrete_functions)
         for node in objects.nodes:
             names.update(node.function.concrete_functions)
             names.add(node.bare_concrete_function.concrete_function_name)
+        # Grappler may put one of these in the place of any other with the same interface.
+        library = self._meta_graph.graph_def.library.function
+        names.update(f.signature.name for f in library if "api_implements" in f.attr)
         return sorted(names & self._definitions.keys())
 
     @property
@@ -105,7 +105,7 @@ class CallGraph:
         restore = self._meta_graph.saver_def.restore_op_name
         main = self.ancestors([*self.signature_targets, *self.init_targets, restore])
         found = {}
-        pending = [*self.object_functions, *(callee for _, callee in main.calls)]
+        pending = [*self.entry_functions, *(callee for _, callee in main.calls)]
         while pending:
             if (name := pending.pop()) not in found:
                 found[name] = self.function(name)
@@ -128,26 +128,16 @@ class CallGraph:
         calls = [
             (node, callee)
             for node in nodes
-            for name in (node.op, *_functions_in(node.attr))
-            if name in self._definitions
-            for callee in self._interchangeable(name)
+            for callee in (node.op, *_functions_in(node.attr))
+            if callee in self._definitions
         ]
         ops = frozenset(node.op for node in nodes)
         return Body(tuple(arguments), tuple(nodes), ops, tuple(calls))
-
-    def _interchangeable(self, name: str) -> set[str]:
-        """Grappler may swap a function for any other that claims the same interface."""
-        interfaces = (_interface(function) for function in self._definitions[name])
-        return {name}.union(*(self._implementations.get(key, ()) for key in interfaces))
 
 
 def node_name(tensor: str) -> str:
     """The node or argument behind an input such as `^node`, `node:1` or `node:output:0`."""
     return tensor.removeprefix("^").partition(":")[0]
-
-
-def _interface(function: Any) -> bytes:
-    return function.attr["api_implements"].s if "api_implements" in function.attr else b""
 
 
 def _functions_in(attributes: Any) -> Iterator[str]:

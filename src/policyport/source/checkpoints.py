@@ -226,12 +226,11 @@ def _find_bundle(place: Place) -> tuple[Place, Place]:
 
 
 def _holds_bundle(folder: Place, names: set[str]) -> bool:
-    # A Learner's checkpoint counts by its name alone, so that an empty one is not passed over.
-    return bool(
-        "variables" in names
-        or any(re.fullmatch(_BUNDLE_FILE, name) for name in names)
-        or (not names and re.fullmatch(_LEARNER_CHECKPOINT, folder.name))
-    )
+    if "variables" in names or any(re.fullmatch(_BUNDLE_FILE, name) for name in names):
+        return True
+    # A Learner's checkpoint counts by its name alone, so that a gutted one is not passed over.
+    is_named_so = re.fullmatch(_LEARNER_CHECKPOINT, folder.name) is not None
+    return is_named_so and not any((folder / name).path.is_dir() for name in names)
 
 
 def _prefixes(folder: Place) -> list[Place]:

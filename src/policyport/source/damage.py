@@ -46,7 +46,7 @@ def explain_damage(data: bytes, *, missing: int = 0, otherwise: str = "is damage
     if found := impostor(data):
         return found
     # By chance, one line feed in 256 follows a carriage return.
-    if data.count(b"\n") == data.count(b"\r\n") > 1:
+    if data.count(b"\n") == data.count(b"\r\n") > 0:
         return f"had its line ends converted to CRLF, as if it were text. {_AS_TEXT}"
     if data.count("\N{REPLACEMENT CHARACTER}".encode()) > 3:
         return f"was re-encoded, as if it were text. {_AS_TEXT}"

@@ -4,6 +4,7 @@ A file op is judged by what leads to it and by where its path comes from, never 
 function around it, which a model chooses freely.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -105,15 +106,18 @@ def _own_inputs(inputs: Collection[str], own: set[str]) -> set[int]:
 
 
 def _with_copies(body: Body, own: set[str]) -> set[str]:
-    copies = [node for node in body.nodes if node.op == "Identity"] if own else []
-    own = set(own)
-    while more := {node.name for node in copies if 0 in _own_inputs(node.input, own)} - own:
-        own |= more
-    return own
+    copies = defaultdict(list)
+    for node in body.nodes if own else ():
+        if node.op == "Identity" and node.input:
+            copies[node.input[0].partition(":")[0]].append(node.name)
+    found = list(own)
+    for name in found:  # grows as it goes
+        found += copies.pop(name, ())
+    return set(found)
 
 
 def _bound_assets(scan: Scan) -> dict[str, set[int]]:
-    """For each function of the loaded object, the arguments that loading binds to an asset."""
+    """For each entry function, the arguments that loading binds to an asset."""
     objects = scan.meta_graph.object_graph_def
     assets = {
         number
@@ -121,7 +125,7 @@ def _bound_assets(scan: Scan) -> dict[str, set[int]]:
         if node.HasField("asset") and not node.registered_name
     }
     entries = {}
-    for name in scan.calls.object_functions:
+    for name in scan.calls.entry_functions:
         saved = objects.concrete_functions.get(name)
         bound = saved.bound_inputs if saved else ()
         first = len(scan.calls.function(name).arguments) - len(bound)

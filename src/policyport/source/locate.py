@@ -95,8 +95,8 @@ def _find(place: Place) -> Place:
             raise SourceError(f"{place.shown!r} is {_WEIGHTS_ONLY}")
         raise SourceError(f"{place.shown!r} does not exist. {_EXPECTED}")
     if place.path.is_file():
-        if place.name in MODEL_FILES:
-            return place.parent
+        if place.name in (*MODEL_FILES, "policy_specs.pbtxt", "fingerprint.pb"):
+            return _find_in_folder(place.parent)
         if place.name.lower().endswith(EXPORT_SUFFIXES):
             return place
         _refuse_impostor(place.downloaded())

@@ -160,5 +160,9 @@ def _unpacked(file: Place) -> Place | None:
     scratch = Scratch()
     # The name matters: it is all that marks a Learner's greedy_policy.zip.
     folder = scratch.path / (file.name.partition(".")[0] or "archive")
-    archive.unpack(local.local_path, folder, file.shown)
+    try:
+        archive.unpack(local.local_path, folder, file.shown)
+    except BaseException:
+        scratch.remove()  # now, since the traceback keeps it alive and it may have filled the disk
+        raise
     return Place(folder, file.shown, file.path if isinstance(file.path, Path) else None, scratch)

@@ -23,6 +23,7 @@ def message_class(name: str) -> Any:
 
 
 AssetFileDef: Any = message_class("AssetFileDef")
+AttrValue: Any = message_class("AttrValue")
 BundleEntryProto: Any = message_class("BundleEntryProto")
 BundleHeaderProto: Any = message_class("BundleHeaderProto")
 FingerprintDef: Any = message_class("FingerprintDef")

@@ -6,18 +6,20 @@ in its checkpoints. Walking the two object graphs side by side finds it in both.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from policyport.source.bundle import Bundle, Entry
-from policyport.source.protos import MetaGraphDef, dimensions, dtype_name
+from policyport.source.calls import CallGraph, node_name
+from policyport.source.protos import AttrValue, MetaGraphDef, NodeDef, dimensions, dtype_name
 
 _VALUE = "VARIABLE_VALUE"
 _WEIGHTS = "model_variables"
 # What `tf.train.Checkpoint` and Keras add beside a model's own variables.
-_BOOKKEEPING = {"save_counter", "optimizer"}
-_TF1_VARIABLE_OPS = {"Variable", "VariableV2", "VarHandleOp"}
+_BOOKKEEPING = {"save_counter", "optimizer", "keras_api"}
+# The paths along a chain of objects take memory as the square of its length.
+_MAX_DEPTH = 500
 
 
 @dataclass(frozen=True)
@@ -122,15 +124,19 @@ def _match_objects(model: Sequence[Any], bundle: Bundle) -> tuple[dict[Variable,
             )
             variable = Variable(path, dtype_name(declared.dtype), shape, is_weight)
             found[variable] = _value_key(saved, partners.get(node))
-        elif model[node].HasField("resource") and node in partners and saved:
-            found |= _table_contents(path, saved[partners[node]], bundle)
+        elif saved and node in partners and _saves_itself(model[node]):
+            found |= _own_tensors(path, saved[partners[node]], bundle)
 
     offered_weights = _paths(saved, partners.get(listed or 0), without=_BOOKKEEPING)
     used = {"", *found.values()}
     return found, [key for node in offered_weights if (key := _value_key(saved, node)) not in used]
 
 
-def _table_contents(path: tuple[str, ...], saved: Any, bundle: Bundle) -> dict[Variable, str]:
+def _saves_itself(node: Any) -> bool:
+    return bool(node.saveable_objects) or node.HasField("resource")
+
+
+def _own_tensors(path: tuple[str, ...], saved: Any, bundle: Bundle) -> dict[Variable, str]:
     """The tensors of an object that saves itself, as a mutable hash table does. Any size fits."""
     prefixes = tuple(attribute.checkpoint_key for attribute in saved.attributes)
     return {
@@ -140,28 +146,24 @@ def _table_contents(path: tuple[str, ...], saved: Any, bundle: Bundle) -> dict[V
     }
 
 
-def _tf1_variables(meta_graph: MetaGraphDef) -> list[Variable]:
-    """The variables that the graph's saver restores under their own names."""
-    nodes = {node.name: node for node in meta_graph.graph_def.node}
-    restored = {
-        name.decode(errors="replace")
-        for node in nodes.values()
-        if node.op == "RestoreV2"
-        and node.name.rpartition("/")[0] == meta_graph.saver_def.restore_op_name.rpartition("/")[0]
-        for names in node.input[1:2]
-        if names in nodes and "value" in nodes[names].attr
-        for name in nodes[names].attr["value"].tensor.string_val
-    }
-    return [
-        Variable(
-            (name,), dtype_name(node.attr["dtype"].type), dimensions(node.attr["shape"].shape), True
-        )
-        for name, node in nodes.items()
-        if name in restored
-        and node.op in _TF1_VARIABLE_OPS
-        and "dtype" in node.attr
-        and "shape" in node.attr
-    ]
+def _tf1_variables(meta_graph: MetaGraphDef) -> Iterator[Variable]:
+    """What the graph's saver restores. A partitioned or renamed variable has no known shape."""
+    restoring = CallGraph(meta_graph).ancestors([meta_graph.saver_def.restore_op_name]).nodes
+    nodes = {node.name: node for node in restoring}
+    for restore in restoring:
+        if restore.op != "RestoreV2" or len(restore.input) < 2:
+            continue
+        names = _attribute(nodes.get(node_name(restore.input[1])), "value").tensor.string_val
+        for encoded, dtype in zip(names, _attribute(restore, "dtypes").list.type, strict=False):
+            node = nodes.get(name := encoded.decode(errors="replace"))
+            is_declared = node is not None and node.op in ("VariableV2", "VarHandleOp")
+            shape = dimensions(_attribute(node, "shape").shape) if is_declared else None
+            yield Variable((name,), dtype_name(dtype), shape, is_weight=True)
+
+
+def _attribute(node: NodeDef | None, name: str) -> Any:
+    """An attribute or an empty one. Indexing the map for an absent name would add it."""
+    return node.attr[name] if node is not None and name in node.attr else AttrValue()
 
 
 def _nodes(bundle: Bundle) -> Sequence[Any]:
@@ -185,8 +187,7 @@ def _paths(
         return {}
     paths: dict[int, tuple[str, ...]] = {start: ()}
     queue = deque([start])
-    while queue:
-        node = queue.popleft()
+    while queue and len(paths[node := queue.popleft()]) < _MAX_DEPTH:
         for name, child in _children(nodes, node).items():
             if child not in paths and name not in (without or ()):
                 paths[child] = (*paths[node], name)
