@@ -195,7 +195,8 @@ class Recording:
         if self.facts["kind"] == "tf_agents":
             return policy.action(time_step, state)
         starts = time_step.step_type == FIRST
-        return *policy.predict(time_step.observation, state, starts), ()
+        action, state = policy.predict(time_step.observation, state, starts)
+        return action, () if state is None else state, ()
 
     def _first_step(self, row, count):
         return tree.map_structure(lambda array: array[[row] * count], self.time_steps[0])

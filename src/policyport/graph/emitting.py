@@ -1,0 +1,124 @@
+"""From the step graph to a TensorFlow `GraphDef`."""
+
+import itertools
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from policyport.graph.ir import Body, Graph, Node, Tensor, walk
+from policyport.graph.ops import output_groups
+from policyport.tf_private import op_definition
+
+
+class Emitted:
+    """A `GraphDef` with every input of `graph`, and the nodes that `tensors` depend on.
+
+    Weights, and whatever else `is_fed` picks, become placeholders.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        tensors: Iterable[Tensor],
+        is_fed: Callable[[Node], bool] = lambda node: False,
+    ) -> None:
+        self.graph_def = tf.compat.v1.GraphDef()
+        self.graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
+        self.fed: list[Node] = []
+        self._names: dict[Node, str] = {}
+        self._numbers = itertools.count()
+        for name, spec in graph.inputs.items():
+            self._placeholder(name, tf.as_dtype(spec.dtype), (graph.batch_size, *spec.shape))
+        for node in walk(tensors):
+            name = self._names[node] = (
+                node.attrs["name"] if node.op == "Input" else self._new_name()
+            )
+            if node.op == "Weight" or is_fed(node):
+                self._placeholder(name, node.dtypes[0], node.shapes.get(0))
+                self.fed.append(node)
+            elif node.op != "Input":
+                self._fill(self.graph_def.node.add(name=name), node, map(self.name, node.inputs))
+
+    def name(self, tensor: Tensor) -> str:
+        return f"{self._names[tensor.node]}:{tensor.index}"
+
+    def _new_name(self) -> str:
+        return f"n{next(self._numbers)}"
+
+    def _placeholder(self, name: str, dtype: tf.DType, shape: Any) -> None:
+        node = Node("Placeholder", (), {"dtype": dtype, "shape": tf.TensorShape(shape)}, (dtype,))
+        self._fill(self.graph_def.node.add(name=name), node, ())
+
+    def _fill(self, node_def: Any, node: Node, inputs: Iterable[str]) -> None:
+        node_def.op = node.op
+        node_def.input.extend(inputs)
+        attrs = node.attrs | {"dtype": node.dtypes[0]} if node.op == "Const" else node.attrs
+        for attr in op_definition(node.op).attr:
+            if attr.name in node.bodies:
+                node_def.attr[attr.name].func.name = self._function(node.bodies[attr.name])
+            else:
+                _encode_attr(node_def.attr[attr.name], attr.type, attrs[attr.name])
+
+    def _function(self, body: Body) -> str:
+        function = self.graph_def.library.function.add()
+        signature = function.signature
+        # TensorFlow keeps one library for the whole process.
+        signature.name = f"body_{uuid.uuid4().hex[:12]}"
+        signature.is_stateful = any(node.is_draw for node in walk(body.outputs))
+        for index, dtype in enumerate(body.dtypes):
+            signature.input_arg.add(name=f"argument_{index}", type=dtype.as_datatype_enum)
+        names: dict[Node, list[str]] = {}
+        for node in walk(body.outputs):
+            if node.op == "Argument":
+                names[node] = [f"argument_{node.attrs['index']}"]
+                continue
+            name = self._new_name()
+            inputs = [names[tensor.node][tensor.index] for tensor in node.inputs]
+            self._fill(function.node_def.add(name=name), node, inputs)
+            groups = output_groups(node.op, {"dtype": node.dtypes[0]} | node.attrs)
+            names[node] = [
+                f"{name}:{g}:{i}" for g, dtypes in groups.items() for i in range(len(dtypes))
+            ]
+        for index, tensor in enumerate(body.outputs):
+            name = self._new_name()
+            identity = Node("Identity", (), {"T": tensor.dtype}, (tensor.dtype,))
+            self._fill(
+                function.node_def.add(name=name), identity, [names[tensor.node][tensor.index]]
+            )
+            signature.output_arg.add(name=f"result_{index}", type=tensor.dtype.as_datatype_enum)
+            function.ret[f"result_{index}"] = f"{name}:output:0"
+        return signature.name
+
+
+def to_graph_def(graph: Graph) -> tf.compat.v1.GraphDef:
+    """A frozen graph, in which each input and output is a node of that name."""
+    emitted = Emitted(graph, graph.outputs.values())
+    for name, tensor in graph.outputs.items():
+        node_def = emitted.graph_def.node.add(
+            name=name, op="Identity", input=[emitted.name(tensor)]
+        )
+        node_def.attr["T"].type = tensor.dtype.as_datatype_enum
+    return emitted.graph_def
+
+
+_FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s", "type": "type"}
+_ENCODERS: dict[str, Callable[[Any], Any]] = {
+    "type": lambda dtype: dtype.as_datatype_enum,
+    "string": tf.compat.as_bytes,
+    "shape": lambda shape: tf.TensorShape(shape).as_proto(),
+    "tensor": tf.make_tensor_proto,
+}
+
+
+def _encode_attr(target: Any, attr_type: str, value: Any) -> None:
+    kind = attr_type.removeprefix("list(").removesuffix(")")
+    field, encode = _FIELDS.get(kind, kind), _ENCODERS.get(kind, lambda item: item)
+    if kind != attr_type:
+        target.list.SetInParent()
+        getattr(target.list, field).extend(map(encode, value))
+    elif kind in _FIELDS:
+        setattr(target, field, encode(value))
+    else:
+        getattr(target, field).CopyFrom(encode(value))

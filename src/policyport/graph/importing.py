@@ -1,0 +1,186 @@
+"""From a traced TensorFlow function to the step graph: calls inlined, variables made values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from policyport.errors import UnsupportedError
+from policyport.graph.ir import Body, Node, Tensor
+from policyport.graph.ops import cast, const, decode_attr, make_node, op, output_groups
+
+_PASS_THROUGH = {
+    *("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot"),
+    *("CheckNumerics", "CheckNumericsV2", "EnsureShape", "PlaceholderWithDefault"),
+}
+_UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
+_CONTROL_FLOW = {"If": "If", "StatelessIf": "If", "While": "While", "StatelessWhile": "While"}
+
+Branch: TypeAlias = tuple[tuple[Tensor, bool], ...]
+"""Which arms of TF 1 conditionals a node lies in: each predicate, and the value it has there."""
+
+
+class UntraceableError(UnsupportedError):
+    """The function does something that pure dataflow cannot express."""
+
+
+class Importer:
+    """Reads ops in program order, keeping track of the value that each variable has by then."""
+
+    def __init__(self, functions: Mapping[str, Any], *, in_body: bool = False) -> None:
+        self._functions = functions
+        self._in_body = in_body
+        self.written: dict[Tensor, Tensor] = {}
+
+    def read(
+        self, node_defs: Sequence[Any], given: Mapping[str, Tensor], wanted: Sequence[str]
+    ) -> list[Tensor]:
+        """`given` stands in for placeholders or arguments; `wanted` are references to tensors."""
+        tensors = {name: [tensor] for name, tensor in given.items()}
+        offsets: dict[str, dict[str, int]] = {}
+        branches: dict[str, Branch] = {}
+        switches: dict[str, Tensor] = {}
+
+        def locate(reference: str) -> tuple[str, int]:
+            # `node:1` in a graph, `node:output_group:1` in a function.
+            name, *rest = reference.lstrip("^").split(":")
+            offset = offsets[name][rest[0]] if len(rest) == 2 else 0
+            return name, offset + int(rest[-1] if rest else 0)
+
+        def tensor_at(reference: str) -> Tensor:
+            name, index = locate(reference)
+            return tensors[name][index]
+
+        def branch_at(reference: str) -> Branch:
+            name, index = locate(reference)
+            arm = ((switches[name], index == 1),) if name in switches else ()
+            return branches.get(name, ()) + arm
+
+        for node_def in _in_program_order(node_defs, skip=given):
+            name = node_def.name
+            attrs = {k: decode_attr(v) for k, v in node_def.attr.items() if not k.startswith("_")}
+            inputs = [tensor_at(ref) for ref in node_def.input if not ref.startswith("^")]
+            node = make_node(node_def.op, inputs, attrs, name)
+            groups = output_groups(node.op, node.attrs)
+            starts = accumulate(map(len, groups.values()), initial=0)
+            offsets[name] = dict(zip(groups, starts, strict=False))
+            arms = [branch_at(ref) for ref in node_def.input]
+            branches[name] = max(arms, key=len, default=())
+            if node.op == "Switch":
+                tensors[name], switches[name] = [inputs[0]] * 2, inputs[1]
+            elif node.op == "Merge" and len(inputs) == 2 and branches[name]:
+                *outer, (predicate, first_is_true) = arms[0]
+                choices = inputs if first_is_true else inputs[::-1]
+                tensors[name], branches[name] = [op("SelectV2", predicate, *choices)], tuple(outer)
+            else:
+                before = dict(self.written)
+                tensors[name] = self._translate(node)
+                if branches[name] and self.written != before:
+                    raise UntraceableError(f"it writes a variable in a conditional, at {name!r}")
+        return [tensor_at(reference) for reference in wanted]
+
+    def _call(self, name: str, arguments: Sequence[Tensor]) -> list[Tensor]:
+        function = self._functions[name]
+        signature = function.signature
+        given = dict(zip((a.name for a in signature.input_arg), arguments, strict=True))
+        return self.read(
+            function.node_def, given, [function.ret[a.name] for a in signature.output_arg]
+        )
+
+    def _translate(self, node: Node) -> list[Tensor]:
+        inputs, attrs = node.inputs, node.attrs
+        current = [self.written.get(tensor, tensor) for tensor in inputs]
+        match node.op:
+            case "Const":
+                return [const(attrs["value"])]
+            case name if name in _PASS_THROUGH:
+                return list(inputs)
+            case "PartitionedCall" | "StatefulPartitionedCall":
+                return self._call(attrs["f"], inputs)
+            case name if name in _CONTROL_FLOW:
+                return self._control_flow(node)
+            case "ReadVariableOp":
+                return current
+            case "ResourceGather":
+                axis = attrs["batch_dims"]
+                return [op("GatherV2", current[0], inputs[1], axis, batch_dims=axis)]
+            case "ResourceGatherNd":
+                return [op("GatherNd", current[0], inputs[1])]
+            case "VariableShape":
+                return [cast(op("Shape", current[0]), attrs["out_type"])]
+            case "VarIsInitializedOp":
+                return [const(True)]
+            case "DisableCopyOnRead":
+                return []
+            case "AssignVariableOp":
+                return self._write(node, inputs[1])
+            case name if name in _UPDATES:
+                return self._write(node, op(_UPDATES[name], current[0], inputs[1]))
+            case "RngReadAndSkip":
+                # A `tf.random.Generator` would replay its saved stream in every process.
+                bounds = const(0, tf.int64), const(2**62, tf.int64)
+                return [op("RandomUniformInt", [3], *bounds)]
+            case "LookupTableFindV2" | "LookupTableSizeV2" if inputs[0].op == "Table":
+                return node.outputs
+        declared = tf.nest.flatten(list(attrs.values()))
+        if (
+            any(dtype is tf.resource for dtype in (*node.dtypes, *declared))
+            or node.op.startswith(("Resource", "LookupTable", "Variable", "Placeholder"))
+            or node.op in ("Case", "StatelessCase", "Merge", "Enter")
+            or any(tensor.dtype == tf.resource for tensor in inputs)
+        ):
+            raise UntraceableError(f"it uses the op {node.op}, at {node.origin!r}")
+        return node.outputs
+
+    def _write(self, node: Node, value: Tensor) -> list[Tensor]:
+        if self._in_body or node.inputs[0].op != "Weight":
+            raise UntraceableError(f"it writes a variable in a loop or branch, at {node.origin!r}")
+        self.written[node.inputs[0]] = value
+        return []
+
+    def _control_flow(self, node: Node) -> list[Tensor]:
+        """Bodies get a variable's value in place of its handle."""
+        is_loop = _CONTROL_FLOW[node.op] == "While"
+        leading, passed = ((), node.inputs) if is_loop else (node.inputs[:1], node.inputs[1:])
+        declared = node.attrs["T" if is_loop else "Tin"]
+        values = [
+            self.written.get(tensor, tensor) if dtype == tf.resource else tensor
+            for tensor, dtype in zip(passed, declared, strict=True)
+        ]
+        dtypes = tuple(tensor.dtype for tensor in values)
+        arguments = [
+            Node("Argument", (), {"index": index}, (dtype,)).output
+            for index, dtype in enumerate(dtypes)
+        ]
+        inner = Importer(self._functions, in_body=True)
+        names = ("cond", "body") if is_loop else ("then_branch", "else_branch")
+        attrs = {key: value for key, value in node.attrs.items() if key not in names}
+        attrs |= {"T": dtypes, "output_shapes": ()} if is_loop else {"Tin": dtypes}
+        result = make_node(_CONTROL_FLOW[node.op], [*leading, *values], attrs, node.origin)
+        result.bodies = {
+            name: Body(dtypes, tuple(inner._call(node.attrs[name], arguments))) for name in names
+        }
+        if not is_loop:
+            return result.outputs
+        updates = result.bodies["body"].outputs
+        return [
+            given if update == argument else output
+            for given, argument, update, output in zip(
+                passed, arguments, updates, result.outputs, strict=True
+            )
+        ]
+
+
+def _in_program_order(node_defs: Sequence[Any], skip: Mapping[str, Any]) -> Iterator[Any]:
+    """Control edges are what puts a variable's reads and writes in order."""
+    by_name = {node.name: node for node in node_defs if node.name not in skip}
+    needs = {
+        name: [reference.lstrip("^").partition(":")[0] for reference in node.input]
+        for name, node in by_name.items()
+    }
+    try:
+        return (by_name[n] for n in list(TopologicalSorter(needs).static_order()) if n in by_name)
+    except CycleError:
+        raise UntraceableError("it holds a TF 1 `while_loop`") from None

@@ -1,0 +1,27 @@
+"""Computes once what the graph computes twice. It must not merge two draws."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from policyport.graph.ir import Graph, Node, Tensor
+
+_SMALL = 256
+
+
+def merge_duplicates(graph: Graph) -> Graph:
+    first: dict[Hashable, Node] = {}
+
+    def merge(node: Node) -> list[Tensor] | None:
+        if node.bodies or node.is_draw:
+            return None
+        attrs = tuple((name, _identity(value)) for name, value in sorted(node.attrs.items()))
+        return first.setdefault((node.op, node.inputs, attrs), node).outputs
+
+    return graph.rewrite(merge)
+
+
+def _identity(value: object) -> Hashable:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    return (value.dtype, value.shape, value.tobytes()) if value.size <= _SMALL else id(value)

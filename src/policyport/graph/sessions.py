@@ -1,0 +1,32 @@
+"""Runs a step graph on TensorFlow with as little around each op as TensorFlow allows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from policyport.tf_private import session_callable
+
+
+def open_session(graph_def: Any, device: str = "CPU") -> tf.compat.v1.Session:
+    on_cpu = device == "CPU"
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    config.gpu_options.allow_growth = True
+    if on_cpu:
+        config.device_count["GPU"] = 0
+        # Ops run on the caller's thread: waking a pool costs more than a small network does.
+        config.inter_op_parallelism_threads = -1
+        config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
+        # The graph is folded already, and Grappler's oneDNN kernels take longer to start.
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    with tf.Graph().as_default() as graph, graph.device(None if on_cpu else f"/device:{device}"):
+        tf.graph_util.import_graph_def(graph_def, name="")
+    return tf.compat.v1.Session(graph=graph, config=config)
+
+
+def runner(
+    session: tf.compat.v1.Session, feeds: Sequence[str], fetches: Sequence[str]
+) -> Callable[[Sequence[Any]], list[Any]]:
+    call = session_callable(session, feeds, fetches)
+    return lambda arrays: call(arrays, None)

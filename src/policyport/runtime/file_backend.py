@@ -1,0 +1,56 @@
+"""A policy on a `.tflite` or `.onnx` export."""
+
+from typing import Any
+
+from policyport.errors import UnsupportedError
+from policyport.interface import Interface
+from policyport.runtime.backend import Backend
+from policyport.runtime.engine import Arrays, Engine
+from policyport.runtime.file_engine import FileEngine
+
+
+class FileBackend(Backend):
+    def __init__(self, suffix: str, content: bytes, shown: str, seed: int | None = None) -> None:
+        self._arguments = suffix, content, shown, seed
+        self.shown = shown
+        self.file_engine = _engine_class(suffix)(content, shown, seed)
+        self.manifest = self.file_engine.manifest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileBackend, self._arguments
+
+    @property
+    def interface(self) -> Interface:
+        return self.manifest.interface
+
+    @property
+    def saver(self) -> str:
+        return self.manifest.saver
+
+    def engine(self, *, deterministic: bool, with_info: bool) -> Engine:
+        if deterministic and self.manifest.stochastic:
+            raise UnsupportedError(
+                f"{self.shown!r} holds the stochastic policy only.\n"
+                "For the greedy action, export it with --deterministic (deterministic=True)."
+            )
+        return self.file_engine
+
+    def initial_state(self) -> Arrays:
+        return list(self.manifest.initial_state)
+
+    def train_step(self) -> int | None:
+        return self.manifest.train_step
+
+    def metadata(self) -> dict[str, Any]:
+        return dict(self.manifest.metadata)
+
+
+def _engine_class(suffix: str) -> "type[FileEngine] | Any":
+    # Each runtime is imported only for its own files.
+    if suffix == ".onnx":
+        from policyport.runtime.onnx_engine import OnnxEngine
+
+        return OnnxEngine
+    from policyport.runtime.litert_engine import LiteRTEngine
+
+    return LiteRTEngine

@@ -1,0 +1,79 @@
+"""What the engines for exported files share."""
+
+import os
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from policyport.manifest import Manifest
+from policyport.runtime.engine import Arrays, Engine
+
+Runner = Callable[[Arrays], Arrays]
+_MOST_BATCH_SIZES = 8
+_engines: "weakref.WeakSet[FileEngine]" = weakref.WeakSet()
+
+
+class FileEngine(Engine):
+    """Keeps idle runners for each batch size, so that no two threads ever share one.
+
+    Every runner gets seeds of its own. Left to themselves, the runtimes repeat a stream in a
+    forked child, in a second session, or whenever the batch size changes.
+    """
+
+    def __init__(self, manifest: Manifest, seed: int | None) -> None:
+        self.manifest = manifest
+        self.inputs, self.outputs = list(manifest.inputs), list(manifest.outputs)
+        self.masks, self.ignored_inputs = manifest.masks, manifest.ignored_inputs
+        self.batch_size = manifest.batch_size
+        self._seed = seed
+        self._idle: dict[int, list[Runner]] = {}
+        self._seeds: np.random.Generator | None = None
+        _engines.add(self)
+
+    @abstractmethod
+    def _start(self, rows: int) -> Runner: ...
+
+    def run(self, arrays: Arrays, rows: int) -> Arrays:
+        try:
+            idle = self._idle[rows]
+            runner = idle.pop()
+        except LookupError:
+            if len(self._idle) >= _MOST_BATCH_SIZES:
+                self._idle = {}
+            idle, runner = self._idle.setdefault(rows, []), self._start(rows)
+        outputs = runner(arrays)
+        idle.append(runner)
+        return outputs
+
+    def _next_seed(self, bits: int) -> int:
+        """Never 0, which means "no seed"."""
+        self._seeds = self._seeds or np.random.default_rng(self._seed)
+        return int(self._seeds.integers(1, 2**bits))
+
+    def _casting(self, runner: Runner, stored: list[np.dtype]) -> Runner:
+        """`stored` are the file's own input and output dtypes, which a target may have narrowed."""
+        specs = self.manifest.interface.inputs | self.manifest.interface.outputs
+        wanted = [specs[name].dtype for name in (*self.inputs, *self.outputs)]
+        if stored == wanted:
+            return runner
+        count = len(self.inputs)
+
+        def cast(arrays: Arrays, dtypes: list[np.dtype]) -> Arrays:
+            return [
+                array.astype(dtype, copy=False) for array, dtype in zip(arrays, dtypes, strict=True)
+            ]
+
+        return lambda arrays: cast(runner(cast(arrays, stored[:count])), wanted[count:])
+
+
+def _forget_runners() -> None:
+    for engine in _engines:
+        engine._idle = {}
+        if engine._seed is None:
+            engine._seeds = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_runners)

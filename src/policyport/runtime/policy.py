@@ -1,0 +1,172 @@
+"""The one class that serves every source and every engine."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from policyport import nests
+from policyport.errors import InputError
+from policyport.nests import Nest
+from policyport.runtime.backend import Backend
+from policyport.runtime.stepper import Stepper, as_time_step
+from policyport.runtime.symbolic import InGraph, call_in_graph, is_symbolic
+from policyport.timesteps import PolicyStep, TimeStep, Trajectory
+
+if TYPE_CHECKING:
+    from policyport.source.checkpoints import CheckpointChoice
+
+_WITH_INFO = "with info"
+
+
+class Policy:
+    """A policy that `load_policy` opened. It is thread-safe, and can be pickled and copied.
+
+    Every call takes one observation or a batch, and answers in kind. State always has a batch
+    axis. Results are NumPy values, or tensors while a TensorFlow graph is being built.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._steppers: dict[object, Stepper] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Policy, (self.backend,)
+
+    def __repr__(self) -> str:
+        return f"<Policy {self.backend.shown!r}>"
+
+    def predict(
+        self,
+        observation: Nest,
+        state: Nest = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Nest, Nest]:
+        """Chooses an action, as Stable-Baselines3's `predict` does.
+
+        Args:
+            observation: One observation or a batch. A whole time step is accepted too.
+            state: What the last call returned. None starts an episode.
+            episode_start: For each row, whether its state is to be reset first.
+            deterministic: Take the greedy action of a stochastic policy.
+
+        Returns:
+            The action, and the state for the next call (None for a feed-forward policy).
+        """
+        stepper = self._steppers.get(deterministic) or self._stepper(bool(deterministic))
+        try:
+            return stepper.predict(observation, state, episode_start)
+        except InGraph:
+            specs = self.action_spec, self.policy_state_spec or None
+            arguments = observation, state, episode_start
+            batch = self._batch_axes(stepper, observation, specs)
+            return call_in_graph(stepper.predict, arguments, specs, batch)
+
+    def action(self, time_step: Any, policy_state: Nest = ()) -> PolicyStep:
+        """Takes one step, as a TF-Agents policy does.
+
+        Args:
+            time_step: Anything with the fields of a `TimeStep`.
+            policy_state: The last step's `state`. A recurrent policy needs it after its first step.
+        """
+        stepper = self._steppers.get(_WITH_INFO) or self._stepper(_WITH_INFO)
+        try:
+            return stepper.action(time_step, policy_state)
+        except InGraph:
+            specs = self.policy_step_spec
+            batch = self._batch_axes(stepper, time_step, specs)
+            return call_in_graph(stepper.action, (time_step, policy_state), specs, batch)
+
+    def distribution(self, time_step: Any, policy_state: Nest = ()) -> PolicyStep:
+        """As `action`, but `.action` holds TFP distributions. They always have a batch axis."""
+        stepper = self._stepper(False)
+        try:
+            inputs, _ = stepper.read(time_step, policy_state)
+        except InGraph:
+            inputs = stepper.pick(time_step, policy_state)
+        return self.backend.distribution(inputs)
+
+    def get_initial_state(self, batch_size: int | None = None) -> Nest:
+        """The state that an episode starts with, for a batch of 1 by default."""
+        rows = 1 if batch_size is None else batch_size
+        if is_symbolic(rows):
+            specs = self.policy_state_spec
+            batch = [(None,)] * len(nests.leaves(specs))
+            return call_in_graph(self.get_initial_state, (rows,), specs, batch) if batch else specs
+        if np.ndim(rows) or np.asarray(rows).dtype.kind not in "iu" or rows < 0:
+            raise InputError(f"batch_size: expected a whole number, got {batch_size!r}")
+        leaves = [leaf.repeat(rows, axis=0) for leaf in self.backend.initial_state()]
+        return nests.pack(self.policy_state_spec, leaves)
+
+    def get_train_step(self) -> int | None:
+        """The train step of the weights in use: -1 if none was saved, None for other savers."""
+        return self.backend.train_step()
+
+    def get_metadata(self) -> dict[str, Any]:
+        """The values that `PolicySaver` was given as `metadata`."""
+        return self.backend.metadata()
+
+    def variables(self) -> list[Any]:
+        """The live `tf.Variable`s. From now on each step reads them afresh, which is slower."""
+        return self.backend.variables()
+
+    @property
+    def saved_model(self) -> Any:
+        """What `tf.saved_model.load` returned. As with `variables`, steps become slower."""
+        return self.backend.saved_model()
+
+    def update_from_checkpoint(self, checkpoint_path: "CheckpointChoice") -> None:
+        """Takes other weights, whole or not at all. It accepts what `load_policy` does."""
+        self.backend.update(checkpoint_path)
+
+    @property
+    def time_step_spec(self) -> TimeStep:
+        return self.backend.interface.time_step
+
+    @property
+    def action_spec(self) -> Nest:
+        return self.backend.interface.action
+
+    @property
+    def policy_state_spec(self) -> Nest:
+        return self.backend.interface.state
+
+    @property
+    def info_spec(self) -> Nest:
+        return self.backend.interface.info
+
+    @property
+    def policy_step_spec(self) -> PolicyStep:
+        return PolicyStep(self.action_spec, self.policy_state_spec, self.info_spec)
+
+    @property
+    def collect_data_spec(self) -> Trajectory:
+        return self.backend.interface.trajectory
+
+    trajectory_spec = collect_data_spec
+
+    def _stepper(self, kind: object) -> Stepper:
+        with self._lock:
+            if kind not in self._steppers:
+                engine = self.backend.engine(
+                    deterministic=kind is True, with_info=kind == _WITH_INFO
+                )
+                self._steppers[kind] = Stepper(self.backend, engine)
+            return self._steppers[kind]
+
+    def _batch_axes(self, stepper: Stepper, given: Any, specs: tuple[Nest, ...]) -> list[Any]:
+        """The leading axes of each leaf of `(action, state, ...)`, from static shapes."""
+        import tensorflow as tf
+
+        time_step = as_time_step(given)
+        leaf = stepper.observation.pick(time_step.observation if time_step else given)[0]
+        rank = len(nests.leaves(self.time_step_spec.observation)[0].shape)
+        shape = tf.convert_to_tensor(leaf).shape
+        axes = (None,) if shape.rank is None else tuple(shape[: shape.rank - rank][:1])
+        return [
+            (axes or (1,)) if position == 1 else axes
+            for position, nest in enumerate(specs)
+            for _ in nests.leaves(nest)
+        ]

@@ -1,0 +1,60 @@
+"""A policy on a TF Serving export: its `serving_default` signature, as the manifest describes it."""
+
+from functools import cached_property
+from typing import Any
+
+from policyport import nests
+from policyport.errors import SourceError
+from policyport.graph.tracing import Step
+from policyport.loading.model import Model
+from policyport.manifest import SERVING_FILE, read_manifest
+from policyport.nests import Nest
+from policyport.runtime.engine import Arrays
+from policyport.runtime.saved_backend import SavedBackend
+from policyport.source.checkpoints import CheckpointChoice
+from policyport.source.convention import Convention
+from policyport.source.functions import signatures
+from policyport.timesteps import PolicyStep
+
+
+class ServingBackend(SavedBackend):
+    def __init__(self, model: Model, seed: int | None = None, device: str = "CPU") -> None:
+        self.manifest = read_manifest(model.side_files[SERVING_FILE], model.scan.location.shown)
+        super().__init__(model, seed, device)
+
+    @cached_property
+    def step(self) -> Step:
+        manifest, interface = self.manifest, self.manifest.interface
+        signature = signatures(self.model.scan).get(manifest.signature)
+        if signature is None or (signature.inputs.keys(), signature.outputs.keys()) != (
+            manifest.inputs.keys(),
+            manifest.outputs.keys(),
+        ):
+            raise SourceError(
+                f"The manifest in {self.shown!r} belongs to another model.\nExport the policy again."
+            )
+
+        def split(outputs: Nest) -> PolicyStep:
+            specs = PolicyStep(interface.action, interface.state)
+            return nests.pack(specs, [outputs[name] for name in interface.acting_outputs])
+
+        arguments = tuple(sorted(signature.inputs))
+        convention = Convention(
+            manifest.saver, interface, signature, arguments, split, manifest.batch_size, True
+        )
+        return Step(self.model, convention)
+
+    def initial_state(self) -> Arrays:
+        return list(self.manifest.initial_state)
+
+    def train_step(self) -> int | None:
+        return self.manifest.train_step
+
+    def metadata(self) -> dict[str, Any]:
+        return dict(self.manifest.metadata)
+
+    def distribution(self, inputs: dict[str, Any]) -> PolicyStep:
+        raise self._left_behind("distribution()")
+
+    def update(self, checkpoint: CheckpointChoice) -> None:
+        raise self._left_behind("update_from_checkpoint()")

@@ -1,0 +1,44 @@
+"""Lets a policy be called while a TensorFlow graph is being built."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from policyport import nests
+from policyport.array_spec import ArraySpec
+from policyport.nests import Nest
+
+
+class InGraph(Exception):
+    """Raised by whatever first notices that the call belongs in a graph, so that it is redone."""
+
+
+def is_symbolic(value: Any) -> bool:
+    tf = sys.modules.get("tensorflow")
+    if tf is None or not tf.is_tensor(value):
+        return False
+    return tf.is_symbolic_tensor(value) or not tf.executing_eagerly()
+
+
+def call_in_graph(
+    function: Callable[..., Nest], arguments: tuple[Any, ...], specs: Nest, batch: Nest
+) -> Nest:
+    """Adds an op that calls `function`, so that a graph gets the same checks, seeds and weights.
+
+    `specs` describes the result, and `batch` holds each leaf's leading axes.
+    """
+    import tensorflow as tf
+
+    flat = tf.nest.flatten(arguments)
+    positions = [index for index, leaf in enumerate(flat) if tf.is_tensor(leaf)]
+
+    def run(*arrays: Any) -> list[Any]:
+        given = dict(enumerate(flat)) | dict(zip(positions, arrays, strict=True))
+        return nests.leaves(function(*tf.nest.pack_sequence_as(arguments, list(given.values()))))
+
+    leaves: list[ArraySpec] = nests.leaves(specs)
+    tensors = tf.numpy_function(
+        run, [flat[index] for index in positions], [tf.as_dtype(spec.dtype) for spec in leaves]
+    )
+    shaped = zip(tf.nest.flatten(tensors), batch, leaves, strict=True)
+    return nests.pack(specs, [tf.ensure_shape(t, (*axes, *spec.shape)) for t, axes, spec in shaped])

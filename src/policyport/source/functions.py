@@ -1,0 +1,104 @@
+"""The functions and signatures that a SavedModel offers, read from its protos."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from policyport import nests
+from policyport.array_spec import ArraySpec
+from policyport.nests import Nest
+from policyport.source import structures
+from policyport.source.scan import Scan
+from policyport.source.structures import Opaque
+
+
+@dataclass(frozen=True)
+class SavedFunction:
+    """One trace of a function of the root object, or a signature."""
+
+    attribute: str
+    """The attribute of the root object, or the signature's key."""
+    trace: int | None
+    """Which of the attribute's concrete functions; None for a signature."""
+    name: str
+    """Its name in the function library; empty in a TF 1 graph."""
+    inputs: Nest
+    """`(args, kwargs)`, or a signature's inputs by key."""
+    outputs: Nest
+    callees: frozenset[str] = frozenset()
+    """For a signature: the library functions that its wrapper calls."""
+
+    @property
+    def flat_inputs(self) -> list[ArraySpec | Opaque]:
+        return _tensors(self.inputs)
+
+    @property
+    def tensor_arguments(self) -> list[Nest]:
+        positional, keywords = self.inputs
+        given = [*positional, *(keywords[key] for key in sorted(keywords))]
+        return [argument for argument in given if _tensors(argument)]
+
+    @property
+    def batch_size(self) -> int | None:
+        first = self.flat_inputs[0]
+        return first.shape[0] if isinstance(first, ArraySpec) and first.shape else None
+
+
+def _tensors(nest: Nest) -> list[ArraySpec | Opaque]:
+    return [leaf for leaf in nests.leaves(nest) if isinstance(leaf, ArraySpec | Opaque)]
+
+
+def root_children(scan: Scan) -> dict[str, Any]:
+    nodes = scan.meta_graph.object_graph_def.nodes
+    return {child.local_name: nodes[child.node_id] for child in nodes[0].children} if nodes else {}
+
+
+def function_names(scan: Scan) -> list[str]:
+    return [name for name, node in root_children(scan).items() if _trace_names(node)]
+
+
+def saved_functions(scan: Scan, attribute: str) -> list[SavedFunction]:
+    node = root_children(scan).get(attribute)
+    traces = scan.meta_graph.object_graph_def.concrete_functions
+    return [
+        SavedFunction(
+            attribute,
+            index,
+            name,
+            structures.decode(traces[name].canonicalized_input_signature),
+            structures.decode(traces[name].output_signature),
+        )
+        for index, name in enumerate(_trace_names(node) if node else [])
+        if name in traces
+    ]
+
+
+def _trace_names(node: Any) -> list[str]:
+    if node.HasField("bare_concrete_function"):
+        return [node.bare_concrete_function.concrete_function_name]
+    return list(node.function.concrete_functions)
+
+
+def signatures(scan: Scan) -> dict[str, SavedFunction]:
+    nodes = scan.meta_graph.object_graph_def.nodes
+    holder = root_children(scan).get("signatures")
+    wrappers = {c.local_name: nodes[c.node_id] for c in holder.children} if holder else {}
+    found = {}
+    for key, signature in scan.meta_graph.signature_def.items():
+        if not key.startswith("__saved_model_"):
+            name = "".join(_trace_names(wrappers[key])[:1]) if key in wrappers else ""
+            inputs, outputs = (
+                {label: structures.spec_of(tensor) for label, tensor in tensors.items()}
+                for tensors in (signature.inputs, signature.outputs)
+            )
+            found[key] = SavedFunction(key, None, name, inputs, outputs, _callees(scan, name))
+    return found
+
+
+def _callees(scan: Scan, name: str) -> frozenset[str]:
+    return frozenset(
+        node.attr["f"].func.name
+        for function in scan.meta_graph.graph_def.library.function
+        if function.signature.name == name
+        for node in function.node_def
+        if "f" in node.attr
+    )
