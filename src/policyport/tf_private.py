@@ -13,8 +13,6 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry, type_spec_registry
 from tensorflow.python.saved_model import nested_structure_coder
 
-CompositeTensor: Any = tf.__internal__.CompositeTensor
-
 
 def eager_mode() -> AbstractContextManager[None]:
     """Executes eagerly, even where the program disabled eager execution."""
@@ -68,14 +66,14 @@ def decode_with(
     return nested_structure_coder._map_structure(structure, decoders)
 
 
-def registered_spec_class(name: str) -> Any:
-    """The `TypeSpec` subclass that is registered under `name`, or None."""
-    return type_spec_registry._NAME_TO_TYPE_SPEC.get(name)
+def is_registered(name: str) -> bool:
+    """Whether a `TypeSpec` subclass is registered under `name`."""
+    return name in type_spec_registry._NAME_TO_TYPE_SPEC
 
 
 def registered_value_class(name: str) -> type | None:
     """The class that the auto-composite or linear-operator spec called `name` builds, or None."""
-    value_type = getattr(registered_spec_class(name), "value_type", None)
+    value_type = getattr(type_spec_registry._NAME_TO_TYPE_SPEC.get(name), "value_type", None)
     return value_type.__get__(name) if isinstance(value_type, property) else value_type
 
 
@@ -113,7 +111,7 @@ class ComponentSpec(tf.TypeSpec):
         return self._key
 
 
-class ComponentValue(CompositeTensor):
+class ComponentValue(tf.__internal__.CompositeTensor):
     """A value of a `ComponentSpec`, which functions can take and return."""
 
     def __init__(self, spec: ComponentSpec, components: list[Any]) -> None:

@@ -4,7 +4,6 @@ A saved name is only ever compared with classes that the process has already def
 distributions, bijectors and their parts. It never picks a module to import.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -13,6 +12,7 @@ import tensorflow as tf
 
 from policyport import tf_private
 from policyport.specs.layouts import Generation, Record
+from policyport.specs.mending import mend_tfp
 from policyport.specs.resolution import Supplier, dropped_arguments, supplier_of
 
 _TFP_MODULES = "tensorflow_probability.python."
@@ -23,11 +23,12 @@ def construct(record: Record, saved_name: str, arguments: dict[str, Any]) -> Any
     supplier = supplier_of(record)
     if supplier is Supplier.NOBODY:
         raise LookupError("TFP 0.12's auto-composite spec does not record the class.")
-    if record.generation in (Generation.EXTENSION_TYPE, Generation.OPAQUE):
+    if not record.generation.holds_arguments:
         raise LookupError("import the module that defines it before loading the policy.")
 
     with tf.init_scope():  # importing TFP takes seconds, so it waits until here: often mid-trace
         from policyport.specs import retired, stand_ins
+    mend_tfp()
 
     constructor: Callable[..., Any] | None
     match supplier:
@@ -63,11 +64,12 @@ def _library_class(root: str, module: str, name: str) -> type | None:
 
     `_Chain` and the like are `Chain` for parts that were not composite when they were saved.
     """
-    saved_path = module.removeprefix(root).removeprefix("tfp.")
+    saved_path = module.removeprefix(root).removeprefix("tfp.").split(".")
 
     def fit(cls: type) -> tuple[int, bool]:
-        shared = os.path.commonprefix([saved_path, cls.__module__.removeprefix(root)])
-        return len(shared), not cls.__name__.startswith("_")
+        path = cls.__module__.removeprefix(root).split(".")
+        shared = sum(ours == saved for ours, saved in zip(path, saved_path, strict=False))
+        return shared, not cls.__name__.startswith("_")
 
     namesakes = [
         cls
@@ -85,7 +87,6 @@ def _defined_classes() -> Iterator[type]:
         tfp.bijectors.Bijector,
         tfp.distributions.Distribution,
         tfp.experimental.AutoCompositeTensor,
-        tfp.math.psd_kernels.PositiveSemidefiniteKernel,
         tfp.util.DeferredTensor,
     ]
     for cls in pending:

@@ -15,13 +15,18 @@ class Generation(Enum):
     """How a type spec lays out its state."""
 
     BUILT_IN = "TensorFlow's own"
-    LEGACY = "TFP 0.10-0.15 as_composite"
+    LEGACY = "TFP 0.10-0.20 as_composite"
     EARLY_AUTO_COMPOSITE = "TFP 0.12 auto-composite"
     AUTO_COMPOSITE = "TFP 0.13+ auto-composite"
     DEFERRED_TENSOR = "TFP deferred tensor"
     LINEAR_OPERATOR = "linear operator"
     EXTENSION_TYPE = "extension type"
     OPAQUE = "unknown"
+
+    @property
+    def holds_arguments(self) -> bool:
+        """Whether calling the class with the saved state rebuilds the value."""
+        return self not in (Generation.BUILT_IN, Generation.EXTENSION_TYPE, Generation.OPAQUE)
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,10 @@ class Record:
         return f"{self.module}.{self.class_name}" if self.module else self.class_name
 
 
-REGISTERED = 12
+_REGISTERED, _EXTENSION_TYPE = 12, 13
 _GENERATION_OF_ENUM = {
     **dict.fromkeys(range(1, 11), Generation.BUILT_IN),
-    13: Generation.EXTENSION_TYPE,
+    _EXTENSION_TYPE: Generation.EXTENSION_TYPE,
     275837168: Generation.LEGACY,
     321584790: Generation.EARLY_AUTO_COMPOSITE,
 }
@@ -54,7 +59,8 @@ _GENERATION_OF_NAME = (
     ("tfp.util.", "BatchableSpec", Generation.DEFERRED_TENSOR),
     ("tfp.util.", "Spec", Generation.DEFERRED_TENSOR),
     ("tf.linalg.", "Spec", Generation.LINEAR_OPERATOR),
-    ("tf.", "Spec", Generation.BUILT_IN),
+    ("tf.NoneTensor", "Spec", Generation.BUILT_IN),
+    ("tf.RowPartition", "Spec", Generation.BUILT_IN),
 )
 
 
@@ -71,6 +77,11 @@ def read_record(spec: TypeSpecProto) -> Record:
     return Record(generation, module, class_name, components, constants)
 
 
+def is_found_by_name(spec: TypeSpecProto) -> bool:
+    """Whether TensorFlow looks for `spec`'s class in its registry of names, and not by number."""
+    return spec.type_spec_class in (_REGISTERED, _EXTENSION_TYPE)
+
+
 def malformed(spec: TypeSpecProto, cause: Exception) -> SourceError:
     """The error for a spec that no release can have written."""
     return SourceError(
@@ -81,7 +92,7 @@ def malformed(spec: TypeSpecProto, cause: Exception) -> SourceError:
 
 def _classify(spec: TypeSpecProto) -> tuple[Generation, str]:
     name = spec.type_spec_class_name
-    if spec.type_spec_class != REGISTERED:
+    if spec.type_spec_class != _REGISTERED:
         generation = _GENERATION_OF_ENUM.get(spec.type_spec_class, Generation.OPAQUE)
         return generation, name.removesuffix(".Spec")
     for prefix, suffix, generation in _GENERATION_OF_NAME:

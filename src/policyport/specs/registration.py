@@ -16,7 +16,8 @@ from policyport import tf_private
 from policyport.errors import PolicyError, SourceError
 from policyport.source.protos import StructuredValue
 from policyport.source.scan import Scan
-from policyport.specs.layouts import REGISTERED, Generation, read_record
+from policyport.specs.layouts import Generation, is_found_by_name, read_record
+from policyport.specs.mending import mend_tfp
 from policyport.specs.saved import SavedSpec, decode
 
 
@@ -81,9 +82,9 @@ def _registered_spec(
     proto: struct_pb2.TypeSpecProto, decode_fn: Callable[..., Any]
 ) -> tf.TypeSpec | None:
     """What TensorFlow alone would make of `proto` now, if that would work."""
-    record = read_record(proto)
-    if proto.type_spec_class != REGISTERED and record.generation is not Generation.EXTENSION_TYPE:
+    if not is_found_by_name(proto):
         return None
+    record = read_record(proto)
     try:
         state = decode_fn(proto.type_state)
         spec = tf_private.deserialize_registered(proto.type_spec_class_name, state)
@@ -92,6 +93,8 @@ def _registered_spec(
             constructor.bind(None, **record.components, **record.constants)
     except Exception:  # the name is not registered, or its class has changed
         return None
+    if proto.type_spec_class_name.startswith("tfp."):
+        mend_tfp()
     return None if any(isinstance(leaf, SavedSpec) for leaf in tf.nest.flatten(state)) else spec
 
 

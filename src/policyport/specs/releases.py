@@ -1,7 +1,7 @@
 """What TFP and TF-Agents saved once and today's TFP no longer has.
 
 These tables come from comparing the constructors of TFP 0.10 to 0.25 and TF-Agents 0.4 to 0.19.
-They leave out what no release could save. Classes that merely moved need no entry.
+They leave out classes that could never be saved. Classes that merely moved need no entry.
 """
 
 TFP_PACKAGES = ("tfp", "tensorflow_probability")
@@ -31,16 +31,10 @@ REMOVED_CLASSES = {
 # Class: arguments that it lost. `retired.py` carries over those that changed the distribution.
 DROPPED_ARGUMENTS = {
     "ContinuousBernoulli": ("lims",),
-    "GaussianProcess": ("always_yield_multivariate_normal",),
-    "GaussianProcessRegressionModel": ("always_yield_multivariate_normal",),
     "IncrementLogProb": ("reparameterization_type",),
-    "Linear": ("bias_variance", "slope_variance"),
     "Mixture": ("use_static_graph",),
     "MultivariateNormalDiag": ("scale_identity_multiplier",),
-    "MultivariateNormalDiagPlusLowRank": ("scale_identity_multiplier",),
     "Poisson": ("interpolate_nondiscrete",),
-    "Polynomial": ("bias_variance", "slope_variance"),
     "ScaleMatvecLinearOperatorBlock": ("allow_event_shape_broadcasting",),
-    "SchurComplement": ("fixed_inputs_mask",),
     "Zipf": ("interpolate_nondiscrete",),
 }

@@ -5,7 +5,7 @@ from enum import Enum
 
 from policyport.source.protos import TypeSpecProto
 from policyport.specs import releases
-from policyport.specs.layouts import REGISTERED, Generation, Record, read_record
+from policyport.specs.layouts import Generation, Record, is_found_by_name, read_record
 
 
 class Supplier(Enum):
@@ -77,7 +77,7 @@ def _bare_load_error(spec: TypeSpecProto, record: Record) -> str | None:
     name = spec.type_spec_class_name
     if record.generation in (Generation.BUILT_IN, Generation.EXTENSION_TYPE):
         return None
-    if spec.type_spec_class != REGISTERED:
+    if not is_found_by_name(spec):
         return f"The type {name!r} is not supported by this version of TensorFlow."
     if supplier_of(record) is Supplier.TENSORFLOW:
         return None

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_probability as tfp
-
-tfb, tfd = tfp.bijectors, tfp.distributions
+from tensorflow_probability import bijectors as tfb
+from tensorflow_probability import distributions as tfd
 
 Arguments = dict[str, Any]
 
@@ -36,10 +35,6 @@ def _invert_interpolation(interpolate: bool, others: Arguments) -> Arguments:
 _SUCCESSORS: dict[str, Callable[[Any, Arguments], Arguments]] = {
     "scale_identity_multiplier": _fold_multiplier,
     "interpolate_nondiscrete": _invert_interpolation,
-    "fixed_inputs_mask": lambda mask, _: {"fixed_inputs_is_missing": tf.logical_not(mask)},
-    # Despite their names, these two were squared just as their successors are.
-    "bias_variance": lambda value, _: {"bias_amplitude": value},
-    "slope_variance": lambda value, _: {"slope_amplitude": value},
 }
 
 
@@ -96,7 +91,9 @@ def _affine(
         below = tf.linalg.set_diag(scale_tril, tf.zeros_like(parts[0]))
         scale = tf.linalg.LinearOperatorLowerTriangular(below + tf.linalg.diag(diagonal))
     elif scale_diag is not None or scale_perturb_factor is not None:
-        column = None if scale_perturb_factor is None else scale_perturb_factor[..., 0]
+        column = (
+            None if scale_perturb_factor is None else tf.gather(scale_perturb_factor, 0, axis=-1)
+        )
         diagonal = _diagonal(column, scale_diag, scale_identity_multiplier)
         scale = tf.linalg.LinearOperatorDiag(diagonal)
     else:
@@ -133,6 +130,9 @@ class VectorExponentialLinearOperator(tfd.TransformedDistribution):
     @classmethod
     def _parameter_properties(cls, dtype: tf.DType, num_classes: int | None = None) -> Any:
         return tfd.MultivariateNormalLinearOperator.parameter_properties(dtype, num_classes)
+
+    def _mode(self) -> tf.Tensor:
+        return self.bijector.forward(tf.zeros_like(self.mean()))
 
     def _covariance(self) -> tf.Tensor:
         covariance = self.scale.matmul(self.scale.to_dense(), adjoint_arg=True)

@@ -9,7 +9,7 @@ from tensorflow.core.protobuf import struct_pb2
 from policyport import tf_private
 from policyport.errors import PolicyError, UnsupportedError
 from policyport.specs.classes import construct
-from policyport.specs.layouts import Generation, malformed, read_record
+from policyport.specs.layouts import Generation, is_found_by_name, malformed, read_record
 
 _MOST_TENSORS = 100_000  # far beyond any real value; keeps a damaged count from exhausting memory
 
@@ -58,10 +58,10 @@ class SavedSpec(tf_private.ComponentSpec):
         # TensorFlow also packs shapes, names and the like into a spec's structure.
         leaves = tf.nest.flatten(components, expand_composites=True)
         if self._outermost and all(map(tf.is_tensor, leaves)):
-            with suppress(UnavailableClassError):
+            with suppress(Exception):  # `working_distributions` tries again, and reports
                 built = raw.build()
-                if isinstance(built, tf_private.CompositeTensor):  # else no function can return it
-                    return built
+                tf.type_spec_from_value(built)  # without one, no function could return it
+                return built
         return raw
 
     def parameters(self, components: list[Any]) -> dict[str, Any]:
@@ -84,7 +84,7 @@ class SavedSpec(tf_private.ComponentSpec):
             declared = declared or _count_tensors(self._constants)
         if declared in (0, found):
             return specs
-        if self.record.generation in _FOREIGN and 0 < declared <= _MOST_TENSORS:
+        if not self.record.generation.holds_arguments and 0 < declared <= _MOST_TENSORS:
             return {"tensors": [tf.TensorSpec(None)] * declared}
         raise ValueError(f"it declares {declared} tensors and describes {found}")
 
@@ -117,22 +117,20 @@ class SavedValue(tf_private.ComponentValue):
         return f"SavedValue({self.spec.record.full_name!r}, {self.parameters})"
 
 
-_FOREIGN = (Generation.EXTENSION_TYPE, Generation.OPAQUE)
-
-
 def decode(structure: struct_pb2.StructuredValue, *, outermost: bool) -> Any:
-    """Decodes `structure`, with a `SavedSpec` for each spec that `needs_saved_spec`."""
+    """Decodes `structure`, with a `SavedSpec` wherever TensorFlow could fail."""
     return tf_private.decode_with(
-        structure, needs_saved_spec, lambda spec: SavedSpec.from_proto(spec, outermost=outermost)
+        structure, _needs_saved_spec, lambda spec: SavedSpec.from_proto(spec, outermost=outermost)
     )
 
 
-def needs_saved_spec(spec: struct_pb2.TypeSpecProto) -> bool:
+def _needs_saved_spec(spec: struct_pb2.TypeSpecProto) -> bool:
     """False for TensorFlow's own specs, and for those that only their registered class can read."""
     generation = read_record(spec).generation
-    if generation in _FOREIGN:
-        return tf_private.registered_spec_class(spec.type_spec_class_name) is None
-    return generation is not Generation.BUILT_IN
+    if generation is Generation.BUILT_IN:
+        return False
+    is_registered = is_found_by_name(spec) and tf_private.is_registered(spec.type_spec_class_name)
+    return generation.holds_arguments or not is_registered
 
 
 def _decode_each(arguments: dict[str, struct_pb2.StructuredValue]) -> dict[str, Any]:
@@ -151,7 +149,7 @@ def _as_argument(leaf: Any) -> Any:
     if isinstance(leaf, SavedValue):
         return leaf.build()
     if tf.is_symbolic_tensor(leaf) and leaf.dtype.is_integer:
-        # TFP 0.12-0.15 saved ranks, axes and shapes as tensors; shape inference needs their values.
+        # From TFP 0.12, `as_composite` saved ranks and shapes as tensors. TFP needs their values.
         value = tf_private.static_value_through_calls(leaf)
         return leaf if value is None else tf.constant(value, leaf.dtype)
     return leaf

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-
-tfb, tfd = tfp.bijectors, tfp.distributions
+from tensorflow_probability import bijectors as tfb
+from tensorflow_probability import distributions as tfd
 
 
 class DeterministicWithLogProb(tfd.Deterministic):
@@ -111,9 +111,11 @@ class GumbelSoftmax(tfd.RelaxedOneHotCategorical):
         validate_args: bool = False,
         allow_nan_stats: bool = True,
         name: str = "GumbelSoftmax",
+        one_hot_dtype: tf.DType | None = None,
     ) -> None:
         super().__init__(temperature, logits, probs, validate_args, allow_nan_stats, name)
-        self._one_hot_dtype = dtype
+        # `self.dtype` is that of the samples, so the argument needs a second name to be rebuilt.
+        self.one_hot_dtype = one_hot_dtype or dtype
 
     @classmethod
     def _parameter_properties(cls, dtype: tf.DType, num_classes: int | None = None) -> Any:
@@ -121,7 +123,7 @@ class GumbelSoftmax(tfd.RelaxedOneHotCategorical):
 
     def convert_to_one_hot(self, samples: tf.Tensor) -> tf.Tensor:
         classes = tf.shape(samples)[-1]
-        return tf.one_hot(tf.argmax(samples, axis=-1), classes, dtype=self._one_hot_dtype)
+        return tf.one_hot(tf.argmax(samples, axis=-1), classes, dtype=self.one_hot_dtype)
 
     def _mode(self) -> tf.Tensor:
         return self.convert_to_one_hot(self.logits_parameter())

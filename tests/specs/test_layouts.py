@@ -1,0 +1,89 @@
+import copy
+
+import pytest
+import tensorflow as tf
+
+from policyport.errors import PolicyError, SourceError
+from policyport.source.protos import StructuredValue
+from policyport.specs.distributions import working_distributions
+from policyport.specs.layouts import read_record
+from policyport.specs.registration import decode_structure
+from policyport.specs.resolution import describe
+from tests import mutation
+from tests.specs.sweep import Sweep
+
+
+@pytest.mark.parametrize(("version", "length"), [(1, 4), (2, 5), (3, 6), (4, 7)])
+def test_every_version_of_the_auto_composite_state(version, length):
+    signature = Sweep.of("tf2.8.4").output_signature("Beta")
+    state = signature.type_spec_value.type_state.tuple_value.values
+    state[0].int64_value = version
+    state.add().tuple_value.SetInParent()
+    del state[length:]
+
+    beta = tf.nest.pack_sequence_as(
+        decode_structure(signature), [tf.constant(3.0), tf.constant(1.0)], expand_composites=True
+    )
+
+    assert (beta.concentration0, beta.concentration1) == (3, 1)
+
+
+def test_a_deferred_tensors_components_follow_its_constructor():
+    specs = Sweep.of("tf2.8.4").scan.type_specs
+    order = {
+        record.class_name: list(record.components)
+        for record in map(read_record, specs)
+        if record.module == "tfp.util"
+    }
+    assert order == {
+        "DeferredTensor": ["pretransformed_input", "transform_fn"],
+        "TransformedVariable": ["bijector", "pretransformed_input"],
+    }
+
+
+def truncate_state(spec):
+    del spec.type_state.tuple_value.values[2:]
+
+
+def replace_components(spec):
+    spec.type_state.tuple_value.values[1].string_value = "text"
+
+
+def miscount(spec):
+    spec.num_flat_components = 3
+
+
+def lose_a_dtype(spec):
+    components = spec.type_state.tuple_value.values[1].dict_value
+    components.fields["concentration0"].tensor_spec_value.dtype = 999
+
+
+@pytest.mark.parametrize("damage", [truncate_state, replace_components, miscount, lose_a_dtype])
+def test_a_malformed_spec_is_named(damage):
+    signature = Sweep.of("tf2.8.4").output_signature("Beta")
+    damage(signature.type_spec_value)
+
+    with pytest.raises(SourceError, match=r"Beta_ACTTypeSpec' is malformed"):
+        decode_structure(signature)
+
+
+def test_mutated_specs_raise_only_policy_errors():
+    specs = [spec for sweep in Sweep.all() for spec in sweep.scan.type_specs]
+    outcomes = set()
+    for seed, rng in mutation.cases(300):
+        spec = copy.deepcopy(rng.choice(specs))
+        for _ in range(rng.choice([1, 1, 2, 4])):
+            mutation.mutate_message(spec, rng)
+        try:
+            describe(spec)
+            decoded = decode_structure(StructuredValue(type_spec_value=spec))
+            tensors = [tf.ones([2, 3])] * len(tf.nest.flatten(decoded, expand_composites=True))
+            packed = tf.nest.pack_sequence_as(decoded, tensors, expand_composites=True)
+            working_distributions(packed)
+        except PolicyError as error:
+            outcomes.add(type(error).__name__)
+        except Exception as error:
+            pytest.fail(f"seed {seed}: {error!r}")
+        else:
+            outcomes.add("built")
+    assert outcomes == {"built", "SourceError", "UnavailableClassError"}
