@@ -1,8 +1,22 @@
-"""Open any saved TF-Agents policy on today's TensorFlow, and ship it."""
+"""Open any saved TF-Agents policy on today's TensorFlow, run it fast, and ship it."""
 
+from policyport.api import convert, export_serving, load_policy, register_specs, upgrade, verify
+from policyport.array_spec import ArraySpec
+from policyport.errors import PolicyError
 from policyport.runtime.policy import Policy
-from policyport.runtime.opening import open_backend
+from policyport.timesteps import PolicyStep, TimeStep
 
-
-def load_policy(*a, **k):
-    return Policy(open_backend(*a, **k))
+__all__ = [
+    "ArraySpec",
+    "Policy",
+    "PolicyError",
+    "PolicyStep",
+    "TimeStep",
+    "convert",
+    "export_serving",
+    "load_policy",
+    "register_specs",
+    "upgrade",
+    "verify",
+]
+__version__ = "0.1.0"

@@ -104,14 +104,15 @@ class Step:
     def _call(self, function: SavedFunction, inputs: Tensors) -> PolicyStep:
         rows = tf.shape(next(iter(inputs.values())))[0]
 
-        def argument(source: str | Constant) -> tf.Tensor:
+        def argument(source: str | Constant, spec: Any) -> tf.Tensor:
             if isinstance(source, Constant):
-                shape = [rows if size is None else size for size in source.spec.shape]
-                return tf.fill(shape, tf.constant(source.value, source.spec.dtype))
-            return inputs[source] if self.convention.has_batch_axis else inputs[source][0]
+                shape = [rows if size is None else size for size in spec.shape]
+                return tf.fill(shape, tf.constant(source.value, spec.dtype))
+            tensor = tf.cast(inputs[source], spec.dtype)
+            return tensor if self.convention.has_batch_axis else tensor[0]
 
         concrete = self._concrete(function)
-        arguments = [argument(source) for source in self.convention.arguments]
+        arguments = list(map(argument, self.convention.arguments, function.flat_inputs))
         if function.trace is None:
             result = concrete(**dict(zip(sorted(function.inputs), arguments, strict=True)))
         else:

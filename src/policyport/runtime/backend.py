@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from policyport.errors import UnsupportedError
 from policyport.interface import Interface
 from policyport.runtime.engine import Arrays, Engine
-
 from policyport.timesteps import PolicyStep
 
 if TYPE_CHECKING:
@@ -18,6 +17,7 @@ class Backend(ABC):
 
     shown: str
     """How to name it to the user."""
+    engine_name: str
 
     @property
     @abstractmethod

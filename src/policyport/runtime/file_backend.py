@@ -12,7 +12,8 @@ from policyport.runtime.file_engine import FileEngine
 class FileBackend(Backend):
     def __init__(self, suffix: str, content: bytes, shown: str, seed: int | None = None) -> None:
         self._arguments = suffix, content, shown, seed
-        self.shown = shown
+        self.shown, self.content = shown, content
+        self.engine_name = "onnx" if suffix == ".onnx" else "litert"
         self.file_engine = _engine_class(suffix)(content, shown, seed)
         self.manifest = self.file_engine.manifest
 

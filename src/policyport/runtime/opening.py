@@ -1,13 +1,12 @@
-"""From a path to the backend that its format calls for."""
+"""From a located policy to the backend that its format calls for."""
 
-import os
 from typing import TYPE_CHECKING
 
 from policyport.errors import InputError
 from policyport.manifest import SERVING_FILE
 from policyport.runtime.backend import Backend
 from policyport.runtime.file_backend import FileBackend
-from policyport.source.locate import locate
+from policyport.source.locate import Location
 from policyport.source.places import readable
 
 if TYPE_CHECKING:
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def open_backend(
-    path: str | os.PathLike[str],
+    location: Location,
     checkpoint: "CheckpointChoice" = None,
     *,
     seed: int | None = None,
@@ -24,7 +23,6 @@ def open_backend(
 ) -> Backend:
     if seed is not None and (not hasattr(seed, "__index__") or seed < 0):
         raise InputError(f"seed: expected a whole number from 0 up, got {seed!r}")
-    location = locate(path)
     if location.path.is_file():
         if checkpoint not in (None, "saved") or device.upper() != "CPU":
             raise InputError(

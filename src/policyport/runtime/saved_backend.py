@@ -30,6 +30,8 @@ from policyport.timesteps import PolicyStep
 
 
 class SavedBackend(Backend):
+    engine_name = "tensorflow"
+
     def __init__(self, model: Model, seed: int | None = None, device: str = "CPU") -> None:
         self.model, self._seed, self._device = model, seed, _checked_device(device)
         self.shown = model.scan.location.shown

@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any
 
+import tensorflow as tf
+
 from policyport import nests
 from policyport.errors import SourceError
 from policyport.graph.tracing import Step
@@ -36,7 +38,9 @@ class ServingBackend(SavedBackend):
 
         def split(outputs: Nest) -> PolicyStep:
             specs = PolicyStep(interface.action, interface.state)
-            return nests.pack(specs, [outputs[name] for name in interface.acting_outputs])
+            return nests.pack(
+                specs, [tf.cast(outputs[n], s.dtype) for n, s in interface.outputs.items()]
+            )
 
         arguments = tuple(sorted(signature.inputs))
         convention = Convention(

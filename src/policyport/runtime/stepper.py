@@ -135,8 +135,9 @@ class Stepper:
     def _predict_from_time_step(
         self, time_step: TimeStep, state: Nest, episode_start: Any
     ) -> tuple[Nest, Nest]:
-        if episode_start is not None or state is None:
-            starts = np.asarray(True if episode_start is None else episode_start, bool)
+        is_new = state is None and self._state_count > 0
+        if episode_start is not None or is_new:
+            starts = np.asarray(is_new or episode_start, bool)
             time_step = time_step._replace(step_type=np.where(starts, FIRST, time_step.step_type))
         inputs, rows = self.read(time_step, state)
         outputs = self._run_rows([inputs[name] for name in self._engine.inputs], rows)

@@ -101,3 +101,44 @@ def _decode_bound(tensor: TensorProto, dtype: np.dtype) -> Any:
     values = stored.astype(np.uint16).view(dtype) if field == "half_val" else stored.astype(dtype)
     # One stored value stands for all.
     return values[0] if len(values) == 1 and not shape else np.resize(values, shape)
+
+
+def encode(nest: Nest) -> StructuredValue:
+    """The inverse of `decode`, for nests of `ArraySpec`."""
+    value = StructuredValue()
+    if isinstance(nest, ArraySpec):
+        _encode_spec(nest, value)
+    elif isinstance(nest, dict):
+        value.dict_value.SetInParent()
+        for key, item in nest.items():
+            value.dict_value.fields[key].CopyFrom(encode(item))
+    elif hasattr(nest, "_fields"):
+        value.named_tuple_value.name = type(nest).__name__
+        for key, item in nest._asdict().items():
+            value.named_tuple_value.values.add(key=key, value=encode(item))
+    elif isinstance(nest, list | tuple):
+        sequence = value.list_value if isinstance(nest, list) else value.tuple_value
+        sequence.SetInParent()
+        sequence.values.extend(map(encode, nest))
+    else:
+        value.none_value.SetInParent()
+    return value
+
+
+def _encode_spec(spec: ArraySpec, value: StructuredValue) -> None:
+    proto = value.tensor_spec_value if spec.minimum is None else value.bounded_tensor_spec_value
+    proto.dtype = next(code for code in range(1, 32) if dtype_name(code) == spec.dtype_name)
+    _encode_shape(spec.shape, proto.shape)
+    if spec.minimum is not None:
+        for bound, tensor in ((spec.minimum, proto.minimum), (spec.maximum, proto.maximum)):
+            tensor.dtype, tensor.tensor_content = (
+                proto.dtype,
+                np.asarray(bound, spec.dtype).tobytes(),
+            )
+            _encode_shape(np.shape(bound), tensor.tensor_shape)
+
+
+def _encode_shape(sizes: tuple[int | None, ...], shape: Any) -> None:
+    shape.SetInParent()
+    for size in sizes:
+        shape.dim.add(size=-1 if size is None else size)

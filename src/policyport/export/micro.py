@@ -1,0 +1,95 @@
+"""What TFLite Micro needs on top of a `.tflite`: narrower types, an arena size, and C source."""
+
+import re
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+
+from policyport.export.refusal import cannot_lower
+from policyport.extras import import_extra
+from policyport.flatbuffer import operator_name
+from policyport.graph.ir import Graph
+from policyport.graph.passes.narrow_types import narrow_types
+from policyport.graph.streamlining import streamline
+from policyport.manifest import Manifest
+from policyport.native_output import captured_native_output
+from policyport.runtime.engine import Arrays
+from policyport.runtime.file_engine import FileEngine, Runner
+
+_NARROWER = {tf.int64: tf.int32, tf.float64: tf.float32, tf.float16: tf.float32}
+_ALIGNMENT = 16
+_LARGEST_ARENA = 2**28
+
+
+def lower_for_micro(graph: Graph) -> Graph:
+    if draws := {node.op for node in graph.nodes if node.is_draw}:
+        raise cannot_lower("TFLite Micro", draws, graph)
+    return streamline(narrow_types(graph, _NARROWER, at_edges=True), {})
+
+
+def dequantize_bytes(model: schema.ModelT) -> None:
+    """Micro cannot CAST from uint8, but dequantising with a scale of 1 is the same thing."""
+    tensors = model.subgraphs[0].tensors
+    for operator in model.subgraphs[0].operators:
+        if operator_name(model, operator) != "CAST":
+            continue
+        source, result = tensors[operator.inputs[0]], tensors[operator.outputs[0]]
+        if (source.type, result.type) == (schema.TensorType.UINT8, schema.TensorType.FLOAT32):
+            source.quantization = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
+            code = schema.BuiltinOperator.DEQUANTIZE
+            model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
+            operator.opcodeIndex = len(model.operatorCodes) - 1
+            operator.builtinOptions, operator.builtinOptionsType = None, 0
+    # Micro looks up every operator code, used or not.
+    used = sorted({op.opcodeIndex for graph in model.subgraphs for op in graph.operators})
+    for operator in (op for graph in model.subgraphs for op in graph.operators):
+        operator.opcodeIndex = used.index(operator.opcodeIndex)
+    model.operatorCodes = [model.operatorCodes[index] for index in used]
+
+
+class MicroEngine(FileEngine):
+    """The real TFLite Micro interpreter, in the arena that the header will ask for."""
+
+    def __init__(self, content: bytes, manifest: Manifest, graph: Graph) -> None:
+        super().__init__(manifest, seed=None)
+        self._runtime = import_extra("tflite_micro.python.tflite_micro.runtime", "micro")
+        self._content = content
+        with captured_native_output() as output:
+            fits = self._fits(_LARGEST_ARENA)
+            steps = range(0, _LARGEST_ARENA, _ALIGNMENT)
+            # The spare bytes let the interpreter align an arena that the program did not.
+            self.arena_size = (
+                fits and steps[bisect_left(steps, True, 64, key=self._fits)] + _ALIGNMENT
+            )
+        if not fits:
+            ops = re.findall(r"(?:opcode '|Node |op code )([A-Z][A-Z_0-9]+)", output.getvalue())
+            raise cannot_lower("TFLite Micro", set(ops), graph, output.getvalue())
+
+    def _interpreter(self, arena_size: int) -> Any:
+        return self._runtime.Interpreter.from_bytes(self._content, arena_size=arena_size)
+
+    def _fits(self, arena_size: int) -> bool:
+        try:
+            self._interpreter(arena_size).invoke()
+        except RuntimeError:
+            return False
+        return True
+
+    def _start(self, rows: int) -> Runner:
+        interpreter = self._interpreter(self.arena_size)
+        inputs, outputs = range(len(self.inputs)), range(len(self.outputs))
+
+        def run(arrays: Arrays) -> Arrays:
+            for index, array in enumerate(arrays):
+                interpreter.set_input(np.ascontiguousarray(array), index)
+            interpreter.invoke()
+            return [interpreter.get_output(index).copy() for index in outputs]
+
+        details = [
+            *map(interpreter.get_input_details, inputs),
+            *map(interpreter.get_output_details, outputs),
+        ]
+        return self._casting(run, [np.dtype(tensor["dtype"]) for tensor in details])

@@ -1,0 +1,89 @@
+"""What every exporter starts from: the step as it will be shipped, and its manifest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from policyport.errors import InputError, UnsupportedError
+from policyport.export.options import DEFAULT_SIGNATURE
+from policyport.graph.importing import UntraceableError
+from policyport.graph.ir import Graph
+from policyport.graph.masks import mask_inputs
+from policyport.graph.passes.fix_batch_size import fix_batch_size
+from policyport.graph.passes.lift_state import lift_state, lift_state_of_first_row, remembered_keys
+from policyport.graph.passes.reseed import reseed
+from policyport.graph.streamlining import streamline
+from policyport.manifest import Manifest
+from policyport.runtime.saved_backend import SavedBackend
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    """With exactly the export's inputs and outputs, under the interface's names."""
+    weights: Mapping[str, np.ndarray]
+    manifest: Manifest
+
+
+def plan_export(
+    source: SavedBackend,
+    *,
+    portable: bool,
+    deterministic: bool = False,
+    batch_size: int | None = None,
+    signature: str = DEFAULT_SIGNATURE,
+    **other_options: Any,
+) -> Plan:
+    """`other_options` are only recorded."""
+    original_keys = _original_keys(source, signature)
+    try:
+        graph = source.graph(
+            deterministic=deterministic, with_info=bool(original_keys), portable=portable
+        )
+    except UntraceableError as error:
+        raise UnsupportedError(
+            f"This policy cannot be exported, because {error}.\n"
+            "It still runs through load_policy, and `policyport upgrade` makes it load anywhere."
+        ) from error
+    weights = source.weights.read()
+    graph = streamline(graph, weights)
+    remembered = remembered_keys(graph)
+    lift = lift_state_of_first_row if batch_size == 1 else lift_state
+    graph = reseed(streamline(fix_batch_size(lift(graph), batch_size), weights))
+
+    interface = source.interface if original_keys else replace(source.interface, info=())
+    if remembered:
+        lifted = [spec for name, spec in graph.inputs.items() if name not in interface.inputs]
+        interface = replace(interface, state=(interface.state, tuple(lifted)))
+    needed = {*interface.required_inputs, *graph.used_inputs}
+    inputs = {n: spec for n, spec in interface.inputs.items() if n in needed or n in original_keys}
+    options = {"deterministic": deterministic, "batch_size": batch_size, **other_options}
+    manifest = Manifest(
+        saver=source.saver,
+        interface=interface,
+        signature=signature,
+        inputs={name: original_keys.get(name, name) for name in inputs},
+        outputs={name: original_keys.get(name, name) for name in interface.outputs},
+        ignored_inputs=tuple(name for name in inputs if name not in needed),
+        masks=tuple(mask_inputs(graph)),
+        batch_size=graph.batch_size,
+        stochastic=any(node.is_draw for node in graph.nodes),
+        initial_state=(*source.initial_state(), *(weights[key][None] for key in remembered)),
+        train_step=source.train_step(),
+        metadata=source.metadata(),
+        fingerprint=source.model.fingerprint(),
+        options={name: value for name, value in options.items() if value},
+    )
+    return Plan(replace(graph, inputs=inputs), weights, manifest)
+
+
+def _original_keys(source: SavedBackend, signature: str) -> Mapping[str, str]:
+    keys = source.step.convention.signature_keys
+    if signature == DEFAULT_SIGNATURE:
+        return {}
+    if signature == "action" and keys:
+        return keys
+    choices = f"{DEFAULT_SIGNATURE!r} (the default)" + " or 'action' (TF-Agents' keys)" * bool(keys)
+    raise InputError(f"signature: this policy can be exported as {choices}, not {signature!r}.")

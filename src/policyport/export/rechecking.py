@@ -1,0 +1,55 @@
+"""`verify`: holds an export that already exists against a source."""
+
+from typing import Any
+
+from policyport.errors import InputError, VerificationError
+from policyport.export.checking import Check
+from policyport.export.report import Report, make_report
+from policyport.export.upgrading import verify_upgrade
+from policyport.loading.upgrade_record import is_upgraded
+from policyport.runtime.file_backend import FileBackend
+from policyport.runtime.opening import open_backend
+from policyport.runtime.saved_backend import SavedBackend
+from policyport.runtime.serving_backend import ServingBackend
+from policyport.source.locate import Location
+
+
+def recheck(
+    source: SavedBackend,
+    location: Location,
+    observations: Any,
+    env: str | None,
+    min_agreement: float | None,
+    seed: int | None,
+    *,
+    trust: bool,
+) -> Report:
+    if is_upgraded(location.path):
+        verification = verify_upgrade(source, location, trust=trust)
+        return make_report(location.path, "upgrade", source, None, verification)
+    export = open_backend(location, "saved", trust=trust)
+    if isinstance(export, FileBackend):
+        format, engine = (
+            location.path.suffix.lower()[1:],
+            export.engine(deterministic=False, with_info=True),
+        )
+    elif isinstance(export, ServingBackend):
+        format, engine = "serving", export.original_engine()
+    else:
+        raise InputError(
+            f"{location.shown!r} is not an export of policyport's.\n"
+            "The source comes first: policyport verify SOURCE EXPORT."
+        )
+    manifest = export.manifest
+    try:
+        verification = Check(source, manifest, observations, env, min_agreement, seed).run(
+            export, engine
+        )
+    except VerificationError as error:
+        if manifest.fingerprint == source.model.fingerprint():
+            raise
+        raise VerificationError(
+            f"{error}\nIts manifest names another policy or other weights (train step "
+            f"{manifest.train_step}; the source's is {source.train_step()}). Try --checkpoint."
+        ) from error
+    return make_report(location.path, format, source, manifest, verification)

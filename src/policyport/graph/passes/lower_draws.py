@@ -1,0 +1,73 @@
+"""Builds every draw from the two that all runtimes have: standard uniform and standard normal.
+
+It must not fire on an integer range too wide for a float32 to pick from evenly.
+"""
+
+import tensorflow as tf
+
+from policyport.graph.gaussian import normal_cdf, normal_quantile
+from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ops import cast, const, op, uniform_value
+
+_WIDEST_RANGE = 2**16
+
+
+def lower_draws(graph: Graph) -> Graph:
+    return graph.rewrite(_lower, in_bodies=True)
+
+
+def _lower(node: Node) -> Tensor | None:
+    match node.op:
+        case "RandomUniformInt":
+            return _integer(*node.inputs)
+        case "Multinomial" if uniform_value(node.inputs[1]) == 1:
+            return _categorical(node.inputs[0], node.dtypes[0])
+        case "TruncatedNormal":
+            low, high = const(-2, node.dtypes[0]), const(2, node.dtypes[0])
+            return _truncated(node.inputs[0], low, high)
+        case "StatelessParameterizedTruncatedNormal" | "ParameterizedTruncatedNormal":
+            return _parameterized(node)
+    return None
+
+
+def _uniform(shape: Tensor, dtype: tf.DType = tf.float32) -> Tensor:
+    return op("RandomUniform", cast(shape, tf.int32), dtype=dtype)
+
+
+def _integer(shape: Tensor, low: Tensor, high: Tensor) -> Tensor | None:
+    if low.value is not None and high.value is not None:
+        if int(high.value) - int(low.value) > _WIDEST_RANGE:
+            return None
+        span = const(float(high.value - low.value))
+    else:
+        span = cast(op("Sub", high, low), tf.float32)
+    # The product is never negative, so the cast rounds it down.
+    offset = cast(op("Mul", _uniform(shape), span), low.dtype)
+    return op("AddV2", offset, low)
+
+
+def _categorical(logits: Tensor, dtype: tf.DType) -> Tensor:
+    """The Gumbel-max trick. A draw of exactly 0 would lose to a masked-out action."""
+    uniform = op("Maximum", _uniform(op("Shape", logits), logits.dtype), 1e-30)
+    scores = op("Sub", logits, op("Log", op("Neg", op("Log", uniform))))
+    return op("Reshape", op("ArgMax", scores, 1, output_type=dtype), [-1, 1])
+
+
+def _truncated(shape: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """By the inverse CDF, mirrored so that the interval leans into the accurate lower tail."""
+    sign = op("SelectV2", op("Greater", op("AddV2", low, high), 0.0), const(-1, low.dtype), 1)
+    start, end = (normal_cdf(op("Mul", bound, sign)) for bound in (low, high))
+    share = op("AddV2", start, op("Mul", _uniform(shape, low.dtype), op("Sub", end, start)))
+    return op("Minimum", op("Maximum", op("Mul", normal_quantile(share), sign), low), high)
+
+
+def _parameterized(node: Node) -> Tensor:
+    shape, parameters = node.inputs[0], node.inputs[-4:]
+    if node.op == "ParameterizedTruncatedNormal":
+        # Its parameters line up with the leading axis.
+        rank = len(node.output.shape or (0, 0))
+        parameters = tuple(op("Reshape", p, [-1] + [1] * (rank - 1)) for p in parameters)
+    mean, stddev, *bounds = parameters
+    low, high = (op("RealDiv", op("Sub", bound, mean), stddev) for bound in bounds)
+    value = op("AddV2", mean, op("Mul", stddev, _truncated(shape, low, high)))
+    return op("Minimum", op("Maximum", value, bounds[0]), bounds[1])

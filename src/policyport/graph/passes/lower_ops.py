@@ -1,0 +1,140 @@
+"""Spells out ops that TFLite or ONNX lacks, or computes less safely than TensorFlow.
+
+A lowering returns None, and the op stays, where it lacks a shape or constant that it needs.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from policyport.graph.gaussian import normal_cdf, normal_quantile
+from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ops import cast, const, op, uniform_value
+
+Lowerings = Mapping[str, Callable[[Node], Tensor | None]]
+
+
+def lower_ops(graph: Graph, lowerings: Lowerings) -> Graph:
+    return graph.rewrite(
+        lambda node: lowerings[node.op](node) if node.op in lowerings else None, in_bodies=True
+    )
+
+
+def _softplus(node: Node) -> Tensor:
+    """The converters' log(1 + exp(x)) overflows from x = 89."""
+    (x,) = node.inputs
+    return op("AddV2", op("Relu", x), op("Log", op("AddV2", op("Exp", op("Neg", op("Abs", x))), 1)))
+
+
+def _diagonal(node: Node) -> Tensor | None:
+    if len(node.inputs) > 1 and uniform_value(node.inputs[1]) != 0:
+        return None
+    matrix = node.inputs[0]
+    shape = matrix.shape
+    if shape is None or shape[-1] != shape[-2] or (node.op == "DiagPart" and len(shape) != 2):
+        return None
+    if len(shape) == 2 and matrix.op == "MatMul":
+        # Linear bandits multiply batch by batch only to keep each row's own entry.
+        left, right = matrix.node.inputs
+        left = op("Transpose", left, [1, 0]) if matrix.node.attrs["transpose_a"] else left
+        right = right if matrix.node.attrs["transpose_b"] else op("Transpose", right, [1, 0])
+        return op("Sum", op("Mul", left, right), 1)
+    return op(
+        "Sum",
+        op("SelectV2", _eye(op("GatherV2", op("Shape", matrix), len(shape) - 1, 0)), matrix, 0),
+        -1,
+    )
+
+
+def _diagonal_matrix(node: Node) -> Tensor | None:
+    if [uniform_value(t) for t in node.inputs[1:]] not in ([], [0, -1, -1, 0]):
+        return None
+    vector = node.inputs[0]
+    if vector.shape is None:
+        return None
+    size = op("GatherV2", op("Shape", vector), len(vector.shape) - 1, 0)
+    return op("SelectV2", _eye(size), op("ExpandDims", vector, -1), 0)
+
+
+def _eye(size: Tensor) -> Tensor:
+    positions = op("Range", 0, size, 1)
+    return op("Equal", op("Reshape", positions, [-1, 1]), positions)
+
+
+def _divide_or_zero(node: Node) -> Tensor:
+    x, y = node.inputs
+    return op("SelectV2", op("Equal", y, 0), 0, op("RealDiv", x, y))
+
+
+def _product_or_zero(
+    zero_at: int, product: Callable[[Tensor, Tensor], Tensor]
+) -> Callable[[Node], Tensor]:
+    return lambda node: op(
+        "SelectV2", op("Equal", node.inputs[zero_at], 0), 0, product(*node.inputs)
+    )
+
+
+def _broadcast_shapes(node: Node) -> Tensor | None:
+    lengths = [tensor.shape for tensor in node.inputs]
+    if None in lengths:
+        return None
+    rank = max(length[0] for length in lengths if length)
+    padded = [
+        op("ConcatV2", [const(np.ones(rank - length[0]), tensor.dtype), tensor], 0)
+        for tensor, length in zip(node.inputs, lengths, strict=True)
+        if length
+    ]
+    return op("Maximum", *padded)
+
+
+def _bucketize(node: Node) -> Tensor:
+    values = op("ExpandDims", cast(node.inputs[0], tf.float32), -1)
+    passed = op("GreaterEqual", values, const(node.attrs["boundaries"], tf.float32))
+    return op("Sum", cast(passed, tf.int32), -1)
+
+
+def _scaled_cdf(x: Tensor, factor: float) -> Tensor:
+    return op("Mul", normal_cdf(op("Mul", x, factor * math.sqrt(2))), 2)
+
+
+def _unary(build: Callable[[Tensor], Tensor]) -> Callable[[Node], Tensor]:
+    return lambda node: build(node.inputs[0])
+
+
+def _selu(x: Tensor) -> Tensor:
+    # The constants of Klambauer et al. (2017), as in TensorFlow's kernel.
+    negative = op("Mul", op("Sub", op("Exp", op("Minimum", x, 0)), 1), 1.7580993408473768)
+    return op("AddV2", op("Mul", op("Relu", x), 1.0507009873554805), negative)
+
+
+PORTABLE: Lowerings = {
+    "Softplus": _softplus,
+    **dict.fromkeys(
+        ("DiagPart", "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3"), _diagonal
+    ),
+    **dict.fromkeys(("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3"), _diagonal_matrix),
+    "BroadcastArgs": _broadcast_shapes,
+    "Bucketize": _bucketize,
+    "DivNoNan": _divide_or_zero,
+    "MulNoNan": _product_or_zero(1, lambda x, y: op("Mul", x, y)),
+    "Xlogy": _product_or_zero(0, lambda x, y: op("Mul", x, op("Log", y))),
+    "Xlog1py": _product_or_zero(0, lambda x, y: op("Mul", x, op("Log1p", y))),
+    "Xdivy": _product_or_zero(0, lambda x, y: op("RealDiv", x, y)),
+    "Expm1": _unary(lambda x: op("Sub", op("Exp", x), 1)),
+    "Softsign": _unary(lambda x: op("RealDiv", x, op("AddV2", op("Abs", x), 1))),
+    "Selu": _unary(_selu),
+    "Atanh": _unary(
+        lambda x: op("Mul", op("Log", op("RealDiv", op("AddV2", x, 1), op("Sub", 1, x))), 0.5)
+    ),
+    "IsFinite": _unary(lambda x: op("LessEqual", op("Abs", x), x.dtype.max)),
+    "IsInf": _unary(lambda x: op("Greater", op("Abs", x), x.dtype.max)),
+    "IsNan": _unary(lambda x: op("NotEqual", x, x)),
+    "Erf": _unary(lambda x: op("Sub", _scaled_cdf(x, 1), 1)),
+    "Erfc": _unary(lambda x: _scaled_cdf(x, -1)),
+    "Ndtri": _unary(normal_quantile),
+    "Erfinv": _unary(
+        lambda x: op("Mul", normal_quantile(op("Mul", op("AddV2", x, 1), 0.5)), 0.5**0.5)
+    ),
+}
