@@ -11,7 +11,7 @@ import numpy as np
 
 from policyport.loading.forks import claim_tensorflow, refuse_if_forked
 from policyport.loading.side_files import graph_file, read_side_files, write_files
-from policyport.loading.upgrade_record import RECORD_FILE, with_original_specs
+from policyport.loading.upgrade_record import before_upgrade
 from policyport.source.checkpoints import CheckpointChoice, Weights, choose_weights
 from policyport.source.diagnose import check_files, file_problems
 from policyport.source.guard import refuse_unsafe
@@ -37,19 +37,19 @@ def load_model(
     """
     refuse_if_forked()
     stored = scan(location)
-    if file_problems(stored):
-        check_files(stored)
+    original = before_upgrade(stored)
+    if file_problems(original):  # It leaves large weights to TensorFlow's faster checksums.
+        check_files(original)
     if not trust:
-        refuse_unsafe(stored)
-    return Model(stored, choose_weights(stored, checkpoint), trusted=trust)
+        refuse_unsafe(original)
+    return Model(original, stored.model, choose_weights(original, checkpoint), trusted=trust)
 
 
 class Model:
     """A loaded SavedModel. Nothing it does needs the source folder, except choosing weights there.
 
     Attributes:
-        scan: The model as its release saved it: without repairs, and with its type specs even if
-            an upgrade took them out.
+        scan: The model without repairs, and with its type specs even if an upgrade took them out.
         root: What `tf.saved_model.load` returned.
         variables: The variables that the restored functions capture, by checkpoint key.
         weights: Where their values last came from.
@@ -58,24 +58,24 @@ class Model:
         lock: Held during an update. Hold it to read several variables of one set of weights.
     """
 
-    def __init__(self, stored: Scan, weights: Weights, *, trusted: bool) -> None:
-        self.side_files: Mapping[str, bytes] = read_side_files(stored)
-        record = self.side_files.get(RECORD_FILE)
-        self.scan = stored if record is None else with_original_specs(stored, record)
+    def __init__(
+        self, scanned: Scan, stored_graph: SavedModel, weights: Weights, *, trusted: bool
+    ) -> None:
+        self.scan = scanned
+        self.side_files: Mapping[str, bytes] = read_side_files(scanned)
 
         claim_tensorflow()
         from policyport.loading.restoring import restore
 
-        self._restored = restore(
-            self.scan, self.side_files, differs_from_disk=self.scan is not stored
-        )
+        edited = scanned.model is not stored_graph
+        self._restored = restore(scanned, self.side_files, differs_from_disk=edited)
         self.root: Any = self._restored.root
         self.variables: dict[str, tf.Variable] = self._restored.weights.variables
         self.weights = weights
         self.repairs = self._restored.repairs
         self.trusted = trusted
         self.lock = threading.RLock()
-        self._stored_graph = stored.model
+        self._stored_graph = stored_graph
         self._travelled: Weights | None = None
         if not weights.is_saved:
             self._apply(weights)

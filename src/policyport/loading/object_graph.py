@@ -29,12 +29,12 @@ def saved_structures(meta_graph: MetaGraphDef) -> dict[str, StructuredValue]:
 
 
 def walk(structure: StructuredValue) -> Iterator[StructuredValue]:
-    """`structure`, then what it holds once the caller has edited it. Type specs are leaves."""
+    """`structure`, then in flat order what it holds once edited. Type specs are leaves."""
     yield structure
     for child in (
         *structure.list_value.values,
         *structure.tuple_value.values,
-        *structure.dict_value.fields.values(),
+        *(value for _, value in sorted(structure.dict_value.fields.items())),
         *(pair.value for pair in structure.named_tuple_value.values),
     ):
         yield from walk(child)

@@ -22,14 +22,36 @@ def strip_type_specs(meta_graph: MetaGraphDef) -> None:
         for results in _signature_results(meta_graph, key):
             _split_results(results, signature.outputs, keys)
         _split_composites(signature.outputs, keys)
+    traces = meta_graph.object_graph_def.concrete_functions
+    for signature in (function.signature for function in meta_graph.graph_def.library.function):
+        if signature.name in traces and _make_plain(traces[signature.name].output_signature):
+            dtypes = [output.type for output in signature.output_arg]
+            _correct_dtypes(traces[signature.name].output_signature, dtypes)
     for structure in saved_structures(meta_graph).values():
         _make_plain(structure)
 
 
-def _make_plain(structure: StructuredValue) -> None:
+def _make_plain(structure: StructuredValue) -> bool:
+    changed = False
     for value in walk(structure):
         if value.HasField("type_spec_value") and _is_foreign(value.type_spec_value):
             value.CopyFrom(_parameters(value.type_spec_value))
+            changed = True
+    return changed
+
+
+def _correct_dtypes(results: StructuredValue, dtypes: list[int]) -> None:
+    """An unknown spec does not say what its tensors are, but the function that returns it does."""
+    position = 0
+    for value in walk(results):
+        if value.tensor_spec_value.shape.unknown_rank:
+            value.tensor_spec_value.dtype = dtypes[position]
+        if value.WhichOneof("kind").endswith("spec_value"):
+            position += len(_flat_specs(value))
+
+
+def _flat_specs(value: StructuredValue) -> list[tf.TensorSpec]:
+    return tf.nest.flatten(decode_structure(value), expand_composites=True)
 
 
 def _is_foreign(spec: TypeSpecProto) -> bool:
@@ -57,8 +79,7 @@ def _components(spec: TypeSpecProto) -> dict[str, StructuredValue]:
         return record.components
     tensors = StructuredValue()
     tensors.list_value.SetInParent()
-    decoded = decode_structure(StructuredValue(type_spec_value=spec))
-    for leaf in tf.nest.flatten(decoded, expand_composites=True):
+    for leaf in _flat_specs(StructuredValue(type_spec_value=spec)):
         unknown = tensors.list_value.values.add().tensor_spec_value
         unknown.dtype, unknown.shape.unknown_rank = leaf.dtype.as_datatype_enum, True
     return {"tensors": tensors}

@@ -45,6 +45,7 @@ def convert_reference_variables(meta_graph: MetaGraphDef) -> bool:
             node.op = node.op.removeprefix("Ref")
         else:
             graph.node.extend(_use_handles(node, references))
+    graph.node.extend([read for node in nodes.values() for read in _late_reads(node, variables)])
     graph.node.extend([_split_off_handle(node) for node in variables.values()])
     _update_collections(meta_graph, set(variables))
     return True
@@ -87,6 +88,19 @@ def _use_handles(node: NodeDef, references: dict[int, str]) -> list[NodeDef]:
     user.name += "/write"
     _make_read(node, dtype, user.input[0], f"^{user.name}")
     return [user]
+
+
+def _late_reads(node: NodeDef, variables: dict[str, NodeDef]) -> list[NodeDef]:
+    """A reference was read when its user ran, so only after what that user waits for."""
+    awaited = [name for name in node.input if name.startswith("^")]
+    reads = []
+    for position, name in enumerate(node.input if awaited else ()):
+        if variable := variables.get(name.removesuffix(":0")):
+            read = NodeDef(name=f"{node.name}/read_{position}")
+            _make_read(read, variable.attr["dtype"].type, variable.name + HANDLE_SUFFIX, *awaited)
+            node.input[position] = read.name
+            reads.append(read)
+    return reads
 
 
 def _split_off_handle(node: NodeDef) -> NodeDef:

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from policyport.errors import PolicyError, SourceError, UnsupportedError
-from policyport.loading import versions
+from policyport.loading import forks, versions
 from policyport.loading.live_weights import LiveWeights
 from policyport.loading.missing_ops import describe_missing_ops, needed_missing_ops
 from policyport.loading.quiet import quiet_tensorflow
@@ -53,11 +53,12 @@ def restore(scan: Scan, side_files: Mapping[str, bytes], *, differs_from_disk: b
             folder = staged.path if staged else scan.location.plain_path
             tags = list(scan.meta_graph.meta_info_def.tags)
             root = tf.saved_model.load(str(folder), tags, _load_options(scan))
+            _protect_forked_children(scan, root)
             return Restored(root, LiveWeights(scan, root), repaired.repairs, staged)
         except PolicyError:
             raise
         except Exception as error:  # TensorFlow's loader raises errors of every kind
-            check_files(scan)  # Large weights had been left to TensorFlow's faster checksums.
+            check_files(scan)  # with all checksums, this time
             raise _load_failure(scan, error) from error
 
 
@@ -81,6 +82,14 @@ def _stage(scan: Scan, model: SavedModel, side_files: Mapping[str, bytes]) -> Sc
     write_files(staged.path, {**side_files, **graph_file(model)})
     (staged.path / "variables").symlink_to(scan.location.path.absolute() / "variables", True)
     return staged
+
+
+def _protect_forked_children(scan: Scan, root: Any) -> None:
+    """A restored table calls a function to destroy itself."""
+    if any(node.HasField("resource") for node in scan.meta_graph.object_graph_def.nodes):
+        for child in tf.train.TrackableView(root).descendants():
+            if isinstance(child, tf.saved_model.experimental.TrackableResource):
+                forks.never_finalise_in_children(child)
 
 
 def _load_failure(scan: Scan, error: Exception) -> SourceError:

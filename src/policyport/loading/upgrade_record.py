@@ -1,11 +1,12 @@
-"""What an upgrade took out of a SavedModel, kept so that policyport can put it back.
+"""What an upgrade changed in a SavedModel's object graph, kept so that policyport can undo it.
 
-The record is JSON. `structures` maps each place that held a type spec (see `saved_structures`) to
-the original `StructuredValue`, and `signatures` maps keys to the original `SignatureDef`, both in
-base64.
+The record is JSON. Beside `format_version` it has three objects, whose values are the original
+protos in base64: `objects` (`SavedObject` by node id), `traces` (`SavedConcreteFunction` by name)
+and `signatures` (`SignatureDef` by key).
 """
 
 import base64
+import copy
 import json
 import os
 from collections.abc import Mapping
@@ -16,9 +17,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from policyport.errors import SourceError, UnsupportedError
-from policyport.loading.object_graph import saved_structures
 from policyport.loading.side_files import graph_file, write_files
 from policyport.source.locate import Location
+from policyport.source.places import readable
 from policyport.source.protos import MetaGraphDef, SavedModel
 from policyport.source.scan import Scan, scan
 from policyport.source.scratch import Scratch
@@ -32,46 +33,58 @@ def is_upgraded(folder: str | os.PathLike[str]) -> bool:
     return Path(folder, RECORD_FILE).is_file()
 
 
-def make_record(original: MetaGraphDef, upgraded: MetaGraphDef) -> bytes:
+def make_record(original: Scan, upgraded: SavedModel) -> bytes:
     """The record of each part that differs between the two."""
     record: dict[str, Any] = {"format_version": FORMAT_VERSION}
-    for (section, before), after in zip(
-        _parts(original).items(), _parts(upgraded).values(), strict=True
-    ):
+    after = _parts(_counterpart(original, upgraded))
+    for section, before in _parts(original.meta_graph).items():
         record[section] = {
             place: base64.b64encode(part.SerializeToString(deterministic=True)).decode()
             for place, part in before.items()
-            if part != after[place]
+            if part != after[section][place]
         }
     return json.dumps(record, indent=2, sort_keys=True).encode() + b"\n"
 
 
-def with_original_specs(upgraded: Scan, record: bytes) -> Scan:
-    """The scan of the model as it was before its type specs were taken out."""
-    model = SavedModel()
-    model.CopyFrom(upgraded.model)
-    meta_graph = model.meta_graphs[list(upgraded.model.meta_graphs).index(upgraded.meta_graph)]
-    subject = f"{RECORD_FILE} in {upgraded.location.shown!r}"
+def before_upgrade(stored: Scan) -> Scan:
+    """The scan with its original type specs and names. `stored` itself if they never changed."""
+    location = stored.location
+    if not is_upgraded(location.path):
+        return stored
+    with readable(location.shown):
+        record = (location.path / RECORD_FILE).read_bytes()
+    model = copy.deepcopy(stored.model)
+    subject = f"{RECORD_FILE} in {location.shown!r}"
     try:
-        _put_back(_parse(record, subject), meta_graph)
+        _put_back(_parse(record, subject), _counterpart(stored, model))
     except (ValueError, DecodeError, RecursionError) as error:
         raise SourceError(
             f"{subject} is damaged, or belongs to another policy: {error}\n"
-            "Upgrade the original policy again, or delete that file: the policy then still acts, "
-            "but has no distributions."
+            "Upgrade the original policy again, or delete that file and do without distributions."
         ) from error
-    if model == upgraded.model:
-        return upgraded
+    if model == stored.model:
+        return stored
     scratch = Scratch()
     write_files(scratch.path, graph_file(model))
-    found = scan(Location(scratch.path, upgraded.location.shown))
+    found = scan(Location(scratch.path, location.shown))
     return replace(
-        upgraded, model=found.model, meta_graph=found.meta_graph, type_specs=found.type_specs
+        stored, model=found.model, meta_graph=found.meta_graph, type_specs=found.type_specs
     )
 
 
+def _counterpart(scanned: Scan, edited: SavedModel) -> MetaGraphDef:
+    """The meta graph of `edited` that stands where the scanned one does."""
+    tags = scanned.meta_graph.meta_info_def.tags
+    return next(graph for graph in edited.meta_graphs if graph.meta_info_def.tags == tags)
+
+
 def _parts(meta_graph: MetaGraphDef) -> dict[str, Mapping[str, Any]]:
-    return {"structures": saved_structures(meta_graph), "signatures": meta_graph.signature_def}
+    objects = meta_graph.object_graph_def
+    return {
+        "objects": {str(index): node for index, node in enumerate(objects.nodes)},
+        "traces": objects.concrete_functions,
+        "signatures": meta_graph.signature_def,
+    }
 
 
 def _parse(record: bytes, subject: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Writes a SavedModel that needs neither TFP, TF-Agents nor policyport."""
 
-import copy
 from pathlib import Path
 
 from policyport.loading.model import Model
@@ -20,13 +19,10 @@ def write_upgraded(model: Model, folder: Path, policy_specs: str | None = None) 
     Args:
         policy_specs: The text of `policy_specs.pbtxt`, used if the model has none.
     """
-    repaired = repair(model.scan.model).model
-    upgraded = copy.deepcopy(repaired)
+    upgraded = repair(model.scan.model).model
     for meta_graph in upgraded.meta_graphs:
         strip_type_specs(meta_graph)
-    loaded = list(model.scan.model.meta_graphs).index(model.scan.meta_graph)
-    files = dict(model.side_files)
-    files[RECORD_FILE] = make_record(repaired.meta_graphs[loaded], upgraded.meta_graphs[loaded])
+    files = {**model.side_files, RECORD_FILE: make_record(model.scan, upgraded)}
     if policy_specs is not None:
         files.setdefault(SPECS_FILE, policy_specs.encode())
     model.write_as(folder, upgraded, files)
