@@ -193,8 +193,9 @@ def tf1_model(tmp_path):
         v1.add_to_collection("train_op", tf.sin(y).op)
         train = v1.train.AdamOptimizer(0.5).minimize(tf.reduce_sum(y), var_list=[weight])
         v1.scatter_add(weight, [0], [1.0])
-        v1.assign(tf.raw_ops.RefSwitch(data=calls, pred=x[0] > 0)[1], 7)
-        with tf.control_dependencies([v1.assign_add(calls, 1)]):
+        branches = tf.raw_ops.RefSwitch(data=calls, pred=x[0] > 0)
+        counted, _ = tf.raw_ops.Merge(inputs=[branches[0], v1.assign_add(branches[1], 1)])
+        with tf.control_dependencies([counted]):
             count = calls.read_value()
         session.run(v1.global_variables_initializer())
         session.run(train, {x: [1, 1]})
@@ -207,7 +208,7 @@ def test_reference_variables_become_live_variables(tf1_model):
     model = load(folder)
     call = model.root.signatures["serving_default"]
     assert_close(call(x=tf.constant([1.0, 2.0])), expected, "outputs")
-    assert model.variables["calls"].numpy() == 1
+    assert call(x=-tf.ones(2))["n"] == model.variables["calls"].numpy() == 1
     model.variables["weight"].assign([5.0, 6.0])
     copied = copy.deepcopy(model).root.signatures["serving_default"]
     for function in (call, copied):
@@ -217,7 +218,9 @@ def test_reference_variables_become_live_variables(tf1_model):
 def test_a_session_opens_an_upgraded_tf1_model(tf1_model, tmp_path):
     folder, expected = tf1_model
     rename_ops(folder, "Sin", "HorovodAllreduce")
-    write_upgraded(load(folder), tmp_path / "upgraded")
+    model = load(folder)
+    write_upgraded(model, tmp_path / "upgraded")
+    assert load(tmp_path / "upgraded").fingerprint() == model.fingerprint()
     with tf.Graph().as_default(), v1.Session() as session:
         graph = v1.saved_model.load(session, ["serve"], str(tmp_path / "upgraded"))
         signature = graph.signature_def["serving_default"]

@@ -70,13 +70,16 @@ class LiveWeights:
 
 def save_variables(tensors: dict[str, tf.Tensor], folder: Path) -> None:
     """Writes the `variables/` of the SavedModel in `folder`."""
-    with eager_on_cpu():
-        tf.raw_ops.SaveV2(
-            prefix=bytes(folder.absolute() / "variables" / "variables"),
-            tensor_names=list(tensors),
-            shape_and_slices=[""] * len(tensors),
-            tensors=list(tensors.values()),
-        )
+    try:
+        with eager_on_cpu():
+            tf.raw_ops.SaveV2(
+                prefix=bytes(folder.absolute() / "variables" / "variables"),
+                tensor_names=list(tensors),
+                shape_and_slices=[""] * len(tensors),
+                tensors=list(tensors.values()),
+            )
+    except tf.errors.OpError as error:  # such as a full disk
+        raise OSError(error.message) from error
 
 
 def read_tensors(weights: Weights) -> dict[str, tf.Tensor]:

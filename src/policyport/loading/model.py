@@ -99,9 +99,16 @@ class Model:
             save_variables(tensors, folder)
 
     def fingerprint(self) -> str:
-        """A SHA-256 of the graph, its assets and the variables' present values."""
+        """A SHA-256 of the graph, its assets and the variables' present values.
+
+        It is the same for a copy, an upgrade, and another folder with the same contents.
+        """
+        from policyport.loading.repairs import repair
+
         tensors = self._tensors()
-        digest = hashlib.sha256(self.scan.meta_graph.SerializeToString(deterministic=True))
+        # An upgrade keeps its repairs to the ops, so those are hashed as they run.
+        graph = repair(self.scan.model).model if self.repairs else self.scan.model
+        digest = hashlib.sha256(graph.SerializeToString(deterministic=True))
         for name in sorted(self.side_files):
             if name.startswith("assets/"):
                 digest.update(hashlib.sha256(self.side_files[name]).digest())

@@ -3,13 +3,16 @@
 TensorFlow 2 leaves a reference variable inside the graph, where no `tf.Variable` can reach it.
 """
 
+import tensorflow as tf
+
 from policyport import tf_private
 from policyport.source.calls import node_name
 from policyport.source.protos import MetaGraphDef, NodeDef, VariableDef
 
 HANDLE_SUFFIX = "/resource_handle"
-"""Appended to a variable's name. The name itself now reads the value, as its users expect."""
+"""Names a node's twin. The name itself now gives the value, as most of its users expect."""
 
+_RESOURCE = tf.resource.as_datatype_enum
 _VARIABLE_OPS = ("Variable", "VariableV2")
 _VARIABLE_COLLECTIONS = {
     *("variables", "local_variables", "trainable_variables", "model_variables"),
@@ -23,7 +26,7 @@ _FORWARDING_OPS = (
     "RefNextIteration",
     "RefSwitch",
 )
-# Any other op has a twin whose name starts with "Resource".
+# Any other op has a counterpart whose name starts with "Resource".
 _RESOURCE_OPS = {
     "Assign": "AssignVariableOp",
     "AssignAdd": "AssignAddVariableOp",
@@ -33,28 +36,30 @@ _RESOURCE_OPS = {
 
 
 def convert_reference_variables(meta_graph: MetaGraphDef) -> bool:
-    """Gives each reference variable a handle, and points whatever writes it at that handle."""
+    """Has each node that gave a reference give the value, and a twin beside it give a handle."""
     graph = meta_graph.graph_def
     nodes = {node.name: node for node in graph.node}
     variables = {name: node for name, node in nodes.items() if node.op in _VARIABLE_OPS}
     if not variables:
         return False
-    users = [(node, found) for node in nodes.values() if (found := _references(node, nodes))]
-    for node, references in users:
-        if node.op in _FORWARDING_OPS:
-            node.op = node.op.removeprefix("Ref")
-        else:
-            graph.node.extend(_use_handles(node, references))
-    graph.node.extend([read for node in nodes.values() for read in _late_reads(node, variables)])
-    graph.node.extend([_split_off_handle(node) for node in variables.values()])
+    users = [n for n in nodes.values() if n.name not in variables and _leads_to_variable(n, nodes)]
+    added = []
+    for node in users:
+        added += _forward_handle(node) if node.op in _FORWARDING_OPS else _use_handles(node)
+    added += (read for node in nodes.values() for read in _late_reads(node, variables))
+    added += map(_split_off_handle, variables.values())
+    graph.node.extend(added)
     _update_collections(meta_graph, set(variables))
     return True
 
 
-def _references(node: NodeDef, nodes: dict[str, NodeDef]) -> dict[int, str]:
-    """The variable behind each input that `node` takes by reference."""
-    behind = {i: _variable_behind(node.input[i], nodes) for i in _reference_inputs(node)}
-    return {i: name for i, name in behind.items() if name is not None}
+def _leads_to_variable(node: NodeDef, nodes: dict[str, NodeDef]) -> bool:
+    """False for a node that takes no reference, or one to something else, such as a queue."""
+    if node.op in _VARIABLE_OPS:
+        return True
+    return 0 in _reference_inputs(node) and _leads_to_variable(
+        nodes[node_name(node.input[0])], nodes
+    )
 
 
 def _reference_inputs(node: NodeDef) -> list[int]:
@@ -62,32 +67,47 @@ def _reference_inputs(node: NodeDef) -> list[int]:
     return [i for i, arg in enumerate(definition.input_arg) if arg.is_ref] if definition else []
 
 
-def _variable_behind(tensor: str, nodes: dict[str, NodeDef]) -> str | None:
-    node = nodes[node_name(tensor)]
-    if node.op in _VARIABLE_OPS:
-        return node.name
-    return _variable_behind(node.input[0], nodes) if _reference_inputs(node) else None
+def _with_handles(node: NodeDef) -> list[str]:
+    """The inputs of `node`, with the twin's handle in place of each reference."""
+    inputs = list(node.input)
+    positions = range(node.attr["N"].i) if node.op == "RefMerge" else _reference_inputs(node)
+    for position in positions:
+        name, colon, port = inputs[position].partition(":")
+        inputs[position] = f"{name}{HANDLE_SUFFIX}{colon}{port}"
+    return inputs
 
 
-def _use_handles(node: NodeDef, references: dict[int, str]) -> list[NodeDef]:
-    """Rewrites `node`, and returns the node that must be added for it, if any."""
-    twin = tf_private.op_definition(_RESOURCE_OPS.get(node.op, f"Resource{node.op}"))
+def _forward_handle(node: NodeDef) -> list[NodeDef]:
+    """Takes the handle into the same branch or loop as the value."""
+    inputs = _with_handles(node)
+    node.op = node.op.removeprefix("Ref")
+    twin = NodeDef(name=node.name + HANDLE_SUFFIX, op=node.op, input=inputs)
+    for key in (key for key in node.attr if not key.startswith("_")):
+        twin.attr[key].CopyFrom(node.attr[key])
+    twin.attr["T"].type = _RESOURCE
+    return [twin]
+
+
+def _use_handles(node: NodeDef) -> list[NodeDef]:
+    """Rewrites an op that works on a variable, and returns the nodes to add for it."""
+    definition = tf_private.op_definition(_RESOURCE_OPS.get(node.op, f"Resource{node.op}"))
     dtype = node.attr["T" if "T" in node.attr else "dtype"].type
-    user = NodeDef(name=node.name, op=twin.name, input=node.input)
-    for position, variable in references.items():
-        user.input[position] = variable + HANDLE_SUFFIX
-    for attribute in twin.attr:
+    user = NodeDef(name=node.name, op=definition.name, input=_with_handles(node))
+    for attribute in definition.attr:
         if attribute.name in node.attr:
             user.attr[attribute.name].CopyFrom(node.attr[attribute.name])
         elif attribute.name == "dtype":
             user.attr["dtype"].type = dtype
-    if twin.output_arg:
+    if definition.output_arg:
         node.CopyFrom(user)
         return []
     # The old op returned the variable that it had written.
     user.name += "/write"
-    _make_read(node, dtype, user.input[0], f"^{user.name}")
-    return [user]
+    twin = NodeDef(name=node.name + HANDLE_SUFFIX, op="Identity")
+    twin.input.extend([user.input[0], f"^{user.name}"])
+    twin.attr["T"].type = _RESOURCE
+    _make_read(node, dtype, twin.name)
+    return [user, twin]
 
 
 def _late_reads(node: NodeDef, variables: dict[str, NodeDef]) -> list[NodeDef]:

@@ -6,6 +6,7 @@ keeps the order of a function's traces and of their flat arguments and results.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
@@ -65,7 +66,7 @@ def unhide_variables(meta_graph: MetaGraphDef) -> bool:
     whatever reads it gets garbage.
     """
     nodes = meta_graph.object_graph_def.nodes
-    hiding = []
+    hiding: list[Any] = []
     for node in nodes:
         variables = {c.local_name for c in node.children if nodes[c.node_id].HasField("variable")}
         hiding += (
