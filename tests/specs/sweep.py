@@ -75,6 +75,8 @@ class Sweep:
     def flat_outputs(self, case, x):
         """The function's tensors in the order that the old release emitted them."""
         function = getattr(self.module, case).concrete_functions[0]
+        if not function.outputs:
+            return []
         return tf.raw_ops.StatefulPartitionedCall(
             args=[x, *function.captured_inputs],
             Tout=[output.dtype for output in function.outputs],

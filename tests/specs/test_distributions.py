@@ -28,9 +28,11 @@ def rebuild(signature, tensors):
 
 @every_case
 def test_restored_function_returns_the_recorded_distribution(sweep, case):
-    distribution = getattr(sweep.module, case)(sweep.x)
+    returned = getattr(sweep.module, case)(sweep.x)
+    distribution = working_distributions(returned)
 
     assert isinstance(distribution, tfd.Distribution)
+    assert distribution is returned or not isinstance(distribution, tf.__internal__.CompositeTensor)
     sweep.assert_recorded(case, sweep.statistics(case, distribution))
 
 
@@ -99,6 +101,8 @@ def test_unknown_class_blocks_only_its_own_distribution(stack, case, class_name,
     raw, sibling = getattr(sweep.module, f"homemade_{case}")(sweep.x)
     np.testing.assert_array_equal(sibling, 2 * sweep.x)
 
+    with pytest.raises(AttributeError, match="was not rebuilt"):
+        raw.mode()
     with pytest.raises(UnsupportedError, match=class_name) as raised:
         working_distributions({"action": raw})
 

@@ -1,14 +1,17 @@
 import copy
+import dataclasses
 
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf import struct_pb2
 
 from policyport.errors import PolicyError, SourceError
 from policyport.source.protos import StructuredValue
 from policyport.specs.distributions import working_distributions
 from policyport.specs.layouts import read_record
-from policyport.specs.registration import decode_structure
+from policyport.specs.registration import decode_structure, register
 from policyport.specs.resolution import describe
+from policyport.specs.saved import SavedSpec
 from tests import mutation
 from tests.specs.sweep import Sweep
 
@@ -67,19 +70,34 @@ def test_a_malformed_spec_is_named(damage):
         decode_structure(signature)
 
 
+def small_tensor(spec):
+    shape = [] if spec.shape.rank is None else [min(size or 2, 3) for size in spec.shape]
+    return tf.ones(shape, spec.dtype if spec.dtype in (tf.int32, tf.int64) else tf.float32)
+
+
+def open_and_build(scan, spec):
+    """Takes `spec` through everything that reads one."""
+    describe(spec)
+    register(dataclasses.replace(scan, type_specs=(spec,)))
+    structure = StructuredValue(type_spec_value=spec)
+    decoded = decode_structure(structure)
+    if isinstance(decoded, SavedSpec):
+        as_loaded = struct_pb2.StructuredValue.FromString(structure.SerializeToString())
+        tf.__internal__.saved_model.decode_proto(as_loaded)
+    working_distributions(tf.nest.map_structure(small_tensor, decoded, expand_composites=True))
+
+
 def test_mutated_specs_raise_only_policy_errors():
-    specs = [spec for sweep in Sweep.all() for spec in sweep.scan.type_specs]
+    scans = [sweep.scan for sweep in Sweep.all()]
+    specs = [spec for scan in scans for spec in scan.type_specs]
+    specs.sort(key=lambda spec: spec.SerializeToString(deterministic=True))
     outcomes = set()
     for seed, rng in mutation.cases(300):
         spec = copy.deepcopy(rng.choice(specs))
         for _ in range(rng.choice([1, 1, 2, 4])):
             mutation.mutate_message(spec, rng)
         try:
-            describe(spec)
-            decoded = decode_structure(StructuredValue(type_spec_value=spec))
-            tensors = [tf.ones([2, 3])] * len(tf.nest.flatten(decoded, expand_composites=True))
-            packed = tf.nest.pack_sequence_as(decoded, tensors, expand_composites=True)
-            working_distributions(packed)
+            open_and_build(scans[0], spec)
         except PolicyError as error:
             outcomes.add(type(error).__name__)
         except Exception as error:

@@ -79,9 +79,9 @@ class SavedSpec(tf_private.ComponentSpec):
 
     def _with_declared_count(self, specs: dict[str, Any]) -> dict[str, Any]:
         """Checks `specs` against the number of tensors, which TensorFlow records from 2.7 on."""
-        declared, found = self.proto.num_flat_components, _count_tensors(specs)
+        declared, found = self.proto.num_flat_components, len(_tensor_specs(specs))
         if self.record.generation is Generation.OPAQUE:
-            declared = declared or _count_tensors(self._constants)
+            declared = declared or len(_tensor_specs(self._constants))
         if declared in (0, found):
             return specs
         if not self.record.generation.holds_arguments and 0 < declared <= _MOST_TENSORS:
@@ -113,15 +113,25 @@ class SavedValue(tf_private.ComponentValue):
             error.class_name, error.parameters = name, parameters
             raise error from cause
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"A saved object that was not rebuilt has no {name!r}. Its raw values are in "
+            "`parameters`; `build()` rebuilds it, or says what is missing."
+        )
+
     def __repr__(self) -> str:
         return f"SavedValue({self.spec.record.full_name!r}, {self.parameters})"
 
 
 def decode(structure: struct_pb2.StructuredValue, *, outermost: bool) -> Any:
     """Decodes `structure`, with a `SavedSpec` wherever TensorFlow could fail."""
-    return tf_private.decode_with(
+    decoded = tf_private.decode_with(
         structure, _needs_saved_spec, lambda spec: SavedSpec.from_proto(spec, outermost=outermost)
     )
+    for leaf in _tensor_specs(decoded):  # TensorFlow's own specs accept any state
+        if not isinstance(leaf, tf.TypeSpec | None):
+            raise ValueError(f"expected a tensor's spec, found {leaf!r}")
+    return decoded
 
 
 def _needs_saved_spec(spec: struct_pb2.TypeSpecProto) -> bool:
@@ -141,8 +151,8 @@ def _specs_in(structure: Any) -> list[tf.TypeSpec]:
     return [leaf for leaf in tf.nest.flatten(structure) if isinstance(leaf, tf.TypeSpec)]
 
 
-def _count_tensors(structure: Any) -> int:
-    return len(tf.nest.flatten(_specs_in(structure), expand_composites=True))
+def _tensor_specs(structure: Any) -> list[Any]:
+    return tf.nest.flatten(_specs_in(structure), expand_composites=True)
 
 
 def _as_argument(leaf: Any) -> Any:
@@ -151,7 +161,7 @@ def _as_argument(leaf: Any) -> Any:
     if tf.is_symbolic_tensor(leaf) and leaf.dtype.is_integer:
         # From TFP 0.12, `as_composite` saved ranks and shapes as tensors. TFP needs their values.
         value = tf_private.static_value_through_calls(leaf)
-        return leaf if value is None else tf.constant(value, leaf.dtype)
+        return leaf if value is None else value
     return leaf
 
 
