@@ -1,0 +1,1 @@
+"""Times policyport beside its peers. README.md says how to run it."""

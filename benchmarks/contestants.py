@@ -1,0 +1,76 @@
+"""Each way to take a step, NumPy in and out. `rows=None` is one observation without a batch axis.
+
+A recurrent policy carries its state, except on the signature runner, which is spared that work.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+from tf_agents.policies import policy_loader
+
+from benchmarks.samples import sample
+from benchmarks.timing import Call
+from benchmarks.workspace import find
+from policyport import Policy, load_policy
+
+
+def opened(name: str, kind: str = "saved") -> Policy:
+    return load_policy(find(name, kind))
+
+
+def predict(policy: Policy, rows: int | None = None) -> Call:
+    observation, state = _like(policy.time_step_spec.observation, rows), None
+
+    def step() -> None:
+        nonlocal state
+        _, state = policy.predict(observation, state)
+
+    return step
+
+
+def action(policy: Any) -> Call:
+    """For policyport's policies and for TF-Agents' alike."""
+    time_step, state = _like(policy.time_step_spec, None), policy.get_initial_state(1)
+
+    def step() -> None:
+        nonlocal state
+        state = policy.action(time_step, state).state
+
+    return step
+
+
+def loader(name: str) -> Any:
+    return policy_loader.load(str(find(name)))
+
+
+def restored(name: str, rows: int) -> Call:
+    """`tf.saved_model.load(...).action`."""
+    model = tf.saved_model.load(str(find(name)))
+    (specs, *_), _ = model.action.concrete_functions[0].structured_input_signature
+    time_step = tf.nest.map_structure(lambda spec: _like(spec, rows, skipped=1), specs)
+    state = model.get_initial_state(rows)
+
+    def step() -> None:
+        nonlocal state
+        chosen, state, _ = model.action(time_step, state)
+        chosen.numpy()
+
+    return step
+
+
+def signature_runner(name: str, rows: int) -> Call:
+    """LiteRT's own, on the stock converter's file."""
+    runner = Interpreter(str(find(name, "stock"))).get_signature_runner("action")
+    inputs = {
+        key: sample((rows, *tensor["shape"][1:]), tensor["dtype"])
+        for key, tensor in runner.get_input_details().items()
+    }
+    return lambda: runner(**inputs)
+
+
+def _like(specs: Any, rows: int | None, skipped: int = 0) -> Any:
+    batch = () if rows is None else (rows,)
+    return tf.nest.map_structure(
+        lambda spec: sample((*batch, *spec.shape[skipped:]), tf.as_dtype(spec.dtype).name), specs
+    )
