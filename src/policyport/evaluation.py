@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -13,12 +13,12 @@ from policyport import nests
 from policyport.errors import InputError
 from policyport.extras import import_extra
 from policyport.nests import Nest
-from policyport.runtime.inputs import reader
 from policyport.runtime.policy import Policy
-from policyport.spaces import action_fitter, require_observation_fits
+from policyport.spaces import action_fitter, observation_picker
 from policyport.timesteps import FIRST, MID, TimeStep
 
 _MOST_AT_ONCE = 32
+_COLLECTING_AT_ONCE = 8
 _STEP_LIMIT = 10_000
 """For an environment that has no time limit of its own."""
 
@@ -56,7 +56,7 @@ def play(
     for first in range(0, episodes, _MOST_AT_ONCE):
         wave = slice(first, min(first + _MOST_AT_ONCE, episodes))
         for tick in _ticks(policy, env, wave.stop - first, seed + first, deterministic):
-            returns[wave] += np.where(tick.playing, tick.reward, 0)
+            returns[wave] += tick.reward
             lengths[wave] += tick.playing
             if tick.ended.any():
                 on_progress(int(tick.ended.sum()))
@@ -68,48 +68,61 @@ def collect_observations(
     policy: Policy, env: str, count: int, seed: int, deterministic: bool
 ) -> Nest:
     """A batch of at least `count` that the policy meets, episode after episode."""
-    spec, runs, at_once = policy.time_step_spec.observation, [], 8
-    pick = reader("observation", spec).pick
-    while sum(len(run[0]) for run in runs) < count:
-        ticks = list(_ticks(policy, env, at_once, seed + len(runs), deterministic))
+    episodes: list[list[np.ndarray]] = []
+    while sum(len(episode[0]) for episode in episodes) < count:
+        ticks = list(_ticks(policy, env, _COLLECTING_AT_ONCE, seed + len(episodes), deterministic))
         playing = np.stack([tick.playing for tick in ticks], axis=1)
-        steps = zip(*(pick(tick.observation) for tick in ticks), strict=True)
+        steps = zip(*(nests.leaves(tick.observation) for tick in ticks), strict=True)
         leaves = [np.stack(leaf, axis=1) for leaf in steps]
-        runs += [[leaf[row][playing[row]] for leaf in leaves] for row in range(at_once)]
-    return nests.pack(spec, map(np.concatenate, zip(*runs, strict=True)))
+        episodes += [[leaf[row][kept] for leaf in leaves] for row, kept in enumerate(playing)]
+    joined = map(np.concatenate, zip(*episodes, strict=True))
+    return nests.pack(policy.time_step_spec.observation, joined)
+
+
+def make_env(env_id: str) -> Any:
+    """An environment whose episodes are sure to end."""
+    gymnasium = import_extra("gymnasium", "gym")
+    try:
+        env = gymnasium.make(env_id)
+    except Exception as error:  # It runs the environment's own module and constructor.
+        raise InputError(
+            f"Gymnasium cannot make {env_id!r}: {error}\n"
+            "For an environment of your own, name its module too: my_package:MyEnv-v0."
+        ) from error
+    return env if env.spec.max_episode_steps else gymnasium.wrappers.TimeLimit(env, _STEP_LIMIT)
 
 
 def _ticks(
     policy: Policy, env_id: str, count: int, seed: int, deterministic: bool
 ) -> Iterator[_Tick]:
-    """Plays one episode in each of `count` environments. Those that end early idle on."""
-    with closing(_make(env_id, count)) as envs:
-        fit = action_fitter(policy.action_spec, envs.single_action_space, env_id)
-        require_observation_fits(
-            policy.time_step_spec.observation, envs.single_observation_space, env_id
-        )
-        observation, _ = envs.reset(seed=seed)
-        time_step, state = TimeStep(FIRST, None, None, observation), None
+    """Plays one episode in each of `count` environments, with one call to the policy per step.
+
+    A row that has ended repeats its last observation, so that the batch keeps its size. Gymnasium's
+    vector environments would restart it, and then need legal actions for an episode that nobody
+    counts.
+    """
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(make_env(env_id))) for _ in range(count)]
+        specs = policy.time_step_spec
+        leaves_of = observation_picker(specs.observation, envs[0].observation_space, env_id)
+        fit = action_fitter(policy.action_spec, envs[0].action_space, env_id)
+        takes_reward = getattr(specs.reward, "shape", None) == ()
+        latest = [leaves_of(env.reset(seed=seed + row)[0]) for row, env in enumerate(envs)]
+
+        def batch() -> Nest:
+            return nests.pack(specs.observation, map(np.stack, zip(*latest, strict=True)))
+
+        time_step, state = TimeStep(FIRST, None, None, batch()), None
         playing = np.ones(count, bool)
         while playing.any():
             action, state = policy.predict(time_step, state, deterministic=deterministic)
-            observation, reward, terminated, truncated, _ = envs.step(fit(action))
-            ended = playing & (terminated | truncated)
+            actions, reward, ended = fit(action), np.zeros(count), np.zeros(count, bool)
+            for row in np.flatnonzero(playing):
+                chosen = nests.map_leaves(itemgetter(row), actions)
+                observation, reward[row], terminated, truncated, _ = envs[row].step(chosen)
+                ended[row] = terminated or truncated
+                if not ended[row]:  # A final observation may allow no action at all.
+                    latest[row] = leaves_of(observation)
             yield _Tick(time_step.observation, reward, playing, ended)
             playing = playing & ~ended
-            # An idle row repeats a playing one: a final observation may allow no action at all.
-            rows = np.where(playing, np.arange(count), playing.argmax())
-            time_step = TimeStep(MID, reward, None, nests.map_leaves(itemgetter(rows), observation))
-
-
-def _make(env_id: str, count: int) -> Any:
-    gymnasium = import_extra("gymnasium", "gym")
-    try:
-        with closing(gymnasium.make(env_id)) as env:
-            limit = env.spec.max_episode_steps or _STEP_LIMIT
-        return gymnasium.make_vec(env_id, count, "sync", max_episode_steps=limit)
-    except (gymnasium.error.Error, ImportError) as error:
-        raise InputError(
-            f"Gymnasium cannot make {env_id!r}: {error}\n"
-            "For an environment of your own, name its module too: my_package:MyEnv-v0."
-        ) from error
+            time_step = TimeStep(MID, reward if takes_reward else None, None, batch())

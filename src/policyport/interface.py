@@ -82,12 +82,15 @@ def named(prefix: str, nest: Nest) -> dict[str, Any]:
     found = nests.leaves_with_paths(nest)
     wishes = ["_".join([prefix, *map(str, path)]) for path, _ in found]
     names: dict[str, Any] = {}
+    taken: set[str] = set()  # In lower case, since TensorFlow does not tell names apart by case.
+    unchanged = {wish.lower() for wish in wishes}
     for wish, (_, leaf) in zip(wishes, found, strict=True):
         name = safe = re.sub(r"\W", "_", wish, flags=re.ASCII)
         number = 1
         # A key that needs no change keeps its name, whichever comes first.
-        while name in names or (name != wish and name in wishes):
+        while name.lower() in taken or (name != wish and name.lower() in unchanged):
             number += 1
             name = f"{safe}_{number}"
         names[name] = leaf
+        taken.add(name.lower())
     return names

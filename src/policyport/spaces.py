@@ -13,32 +13,53 @@ from policyport.nests import Nest
 from policyport.runtime.inputs import reader
 
 
-def require_observation_fits(specs: Nest, space: Any, env_id: str) -> None:
-    try:
-        offered = reader("observation", specs).pick(_as_specs(space))
-    except InputError:
-        offered = [None]
-    pairs = zip(nests.leaves(specs), offered, strict=False)
-    if not all(isinstance(theirs, ArraySpec) and ours.fits(theirs.shape) for ours, theirs in pairs):
+def observation_picker(specs: Nest, space: Any, env_id: str) -> Callable[[Nest], list[np.ndarray]]:
+    """Gives a function that copies out the leaves of an observation that the policy takes."""
+    if not _all_fit(specs, _as_specs(space), _observation_fits):
         raise _misfit("observes", specs, "gives", space, env_id)
+    pick = reader("observation", specs).pick
+    # Copies, because an environment may go on writing to the arrays that it returned.
+    return lambda observation: [np.array(leaf) for leaf in pick(observation)]
 
 
 def action_fitter(specs: Nest, space: Any, env_id: str) -> Callable[[Nest], Nest]:
     """Gives a function that shapes a batch of actions for the space, and clips it to its bounds."""
     wanted = _as_specs(space)
-    ours, theirs = nests.leaves(specs), nests.leaves(wanted)
-    if len(ours) != len(theirs) or not all(map(_action_fits, ours, theirs)):
-        raise _misfit("acts with", specs, "takes", space, env_id)
+    theirs = nests.leaves(wanted)
+    misfit = _misfit("acts with", specs, "takes", space, env_id)
+    if len(nests.leaves(specs)) != len(theirs) or not _all_fit(wanted, specs, _action_fits):
+        raise misfit
+    pick = reader("action", wanted).pick
 
     def fit(action: np.ndarray, spec: ArraySpec) -> np.ndarray:
         shaped = action.reshape(len(action), *spec.shape)
-        return np.clip(shaped, spec.minimum, spec.maximum).astype(spec.dtype)
+        clipped = np.clip(shaped, spec.minimum, spec.maximum)
+        # Old releases saved no bounds, so a choice that does not exist shows only now.
+        if spec.dtype.kind != "f" and np.any(clipped != shaped):
+            raise misfit
+        return clipped.astype(spec.dtype)
 
-    return lambda action: nests.pack(wanted, map(fit, nests.leaves(action), theirs))
+    return lambda action: nests.pack(wanted, map(fit, pick(action), theirs))
 
 
-def _action_fits(ours: ArraySpec, theirs: Any) -> bool:
-    if not isinstance(theirs, ArraySpec) or math.prod(ours.shape) != math.prod(theirs.shape):
+def _all_fit(wanted: Nest, offered: Nest, fits: Callable[[ArraySpec, ArraySpec], bool]) -> bool:
+    """Whether each leaf of `wanted` has a fitting one at the same place in `offered`."""
+    leaves = nests.leaves(wanted)
+    if not all(isinstance(leaf, ArraySpec) for leaf in leaves):
+        return False
+    try:
+        found = reader("", wanted).pick(offered)
+    except InputError:
+        return False
+    return all(isinstance(leaf, ArraySpec) for leaf in found) and all(map(fits, leaves, found))
+
+
+def _observation_fits(ours: ArraySpec, theirs: ArraySpec) -> bool:
+    return ours.fits(theirs.shape) and (ours.dtype.kind == "f" or theirs.dtype.kind != "f")
+
+
+def _action_fits(theirs: ArraySpec, ours: ArraySpec) -> bool:
+    if None in ours.shape or math.prod(ours.shape) != math.prod(theirs.shape):
         return False
     if "f" in (ours.dtype.kind, theirs.dtype.kind):
         return ours.dtype.kind == theirs.dtype.kind

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2, struct_pb2
+from tensorflow.lite.python import convert as lite_convert
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_def_registry, type_spec_registry
@@ -136,3 +137,9 @@ def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
 def shared_array(tensor: tf.Tensor) -> Any:
     """`tensor.numpy()` without the copy. Never write to it."""
     return tensor._numpy()
+
+
+def convert_to_int8(converter: Any, float_ops: Sequence[str]) -> bytes:
+    """Calibrates and quantises as `converter.convert()` would, but leaves `float_ops` alone."""
+    converter._experimental_calibrate_only = True
+    return lite_convert.mlir_quantize(converter.convert(), denylisted_ops=list(float_ops))

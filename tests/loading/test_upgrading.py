@@ -72,6 +72,7 @@ def test_opens_where_only_tensorflow_can_be_imported(upgraded):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Concrete Functions:") == len(CASES)
+    assert "could not be listed" not in result.stdout  # how it reports a failed load
 
 
 def test_a_plain_load_gets_named_parameters(upgraded):

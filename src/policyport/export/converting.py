@@ -8,14 +8,14 @@ from policyport.errors import SourceError
 from policyport.export import onnx, tflite
 from policyport.export.c_source import c_header, c_source
 from policyport.export.checking import Check
-from policyport.export.micro import MicroEngine, dequantize_bytes, lower_for_micro
+from policyport.export.micro import MicroEngine, lower_for_micro, substitute_ops
 from policyport.export.options import ConvertOptions
 from policyport.export.plan import plan_export
 from policyport.export.refusal import cannot_lower
 from policyport.export.report import Micro, Report, make_report
 from policyport.export.verification import Verification
 from policyport.graph.lowering import lower
-from policyport.graph.passes.lower_for_runtimes import FOR_LITERT, FOR_ONNX
+from policyport.graph.passes.lower_for_runtimes import FOR_LITERT
 from policyport.runtime.file_backend import FileBackend
 from policyport.runtime.saved_backend import SavedBackend
 
@@ -62,7 +62,7 @@ def convert_in_memory(source: SavedBackend, suffix: str, options: ConvertOptions
     check = Check(
         source, manifest, options.observations, options.env, options.min_agreement, options.seed
     )
-    graph = lower(plan.graph, plan.weights, FOR_ONNX if suffix == ".onnx" else FOR_LITERT)
+    graph = lower(plan.graph, plan.weights, {} if suffix == ".onnx" else FOR_LITERT)
     if suffix == ".onnx":
         model = onnx.to_onnx_model(graph, manifest)
         content, ops = model.SerializeToString(), onnx.count_ops(model)
@@ -71,7 +71,7 @@ def convert_in_memory(source: SavedBackend, suffix: str, options: ConvertOptions
         calibration = check.calibration_inputs() if options.quantize == "int8" else []
         model = tflite.to_tflite_model(graph, options.quantize, calibration)
         if options.micro:
-            dequantize_bytes(model)
+            substitute_ops(model)
         content, ops = tflite.to_tflite_file(model, manifest), tflite.count_ops(model)
     del model
     try:

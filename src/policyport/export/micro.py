@@ -12,6 +12,8 @@ from policyport.export.refusal import cannot_lower
 from policyport.extras import import_extra
 from policyport.flatbuffer import operator_name
 from policyport.graph.ir import Graph
+from policyport.graph.passes.lower_for_runtimes import FOR_MICRO
+from policyport.graph.passes.lower_ops import lower_ops
 from policyport.graph.passes.narrow_types import narrow_types
 from policyport.graph.streamlining import streamline
 from policyport.manifest import Manifest
@@ -20,6 +22,7 @@ from policyport.runtime.engine import Arrays
 from policyport.runtime.file_engine import FileEngine, Runner
 
 _NARROWER = {tf.int64: tf.int32, tf.float64: tf.float32, tf.float16: tf.float32}
+_BYTES_TO_FLOATS = (schema.TensorType.UINT8, schema.TensorType.FLOAT32)
 _ALIGNMENT = 16
 _LARGEST_ARENA = 2**28
 
@@ -27,22 +30,28 @@ _LARGEST_ARENA = 2**28
 def lower_for_micro(graph: Graph) -> Graph:
     if draws := {node.op for node in graph.nodes if node.is_draw}:
         raise cannot_lower("TFLite Micro", draws, graph)
-    return streamline(narrow_types(graph, _NARROWER, at_edges=True), {})
+    return streamline(lower_ops(narrow_types(graph, _NARROWER, at_edges=True), FOR_MICRO), {})
 
 
-def dequantize_bytes(model: schema.ModelT) -> None:
-    """Micro cannot CAST from uint8, but dequantising with a scale of 1 is the same thing."""
-    tensors = model.subgraphs[0].tensors
-    for operator in model.subgraphs[0].operators:
-        if operator_name(model, operator) != "CAST":
-            continue
-        source, result = tensors[operator.inputs[0]], tensors[operator.outputs[0]]
-        if (source.type, result.type) == (schema.TensorType.UINT8, schema.TensorType.FLOAT32):
-            source.quantization = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
-            code = schema.BuiltinOperator.DEQUANTIZE
+def substitute_ops(model: schema.ModelT) -> None:
+    """Replaces ops that the converter chose and Micro lacks by their equals."""
+
+    def become(operator: schema.OperatorT, code: int) -> None:
+        codes = [max(each.builtinCode, each.deprecatedBuiltinCode) for each in model.operatorCodes]
+        if code not in codes:
             model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
-            operator.opcodeIndex = len(model.operatorCodes) - 1
-            operator.builtinOptions, operator.builtinOptionsType = None, 0
+        operator.opcodeIndex = [*codes, code].index(code)
+        operator.builtinOptions, operator.builtinOptionsType = None, 0
+
+    for graph in model.subgraphs:
+        for operator in graph.operators:
+            name = operator_name(model, operator)
+            source, result = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
+            if name == "SELECT" and np.array_equal(source.shape, result.shape):
+                become(operator, schema.BuiltinOperator.SELECT_V2)
+            elif name == "CAST" and (source.type, result.type) == _BYTES_TO_FLOATS:
+                source.quantization = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
+                become(operator, schema.BuiltinOperator.DEQUANTIZE)
     # Micro looks up every operator code, used or not.
     used = sorted({op.opcodeIndex for graph in model.subgraphs for op in graph.operators})
     for operator in (op for graph in model.subgraphs for op in graph.operators):

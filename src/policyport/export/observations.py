@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from policyport import nests
 from policyport.array_spec import ArraySpec
 from policyport.errors import InputError
 from policyport.export.reference import Batch
-from policyport.graph.ir import Graph
+from policyport.graph.ir import Graph, Node
+from policyport.graph.ops import behind
 from policyport.interface import Interface, named
 from policyport.runtime.inputs import reader
 
@@ -61,15 +63,37 @@ def draw_observations(
     constants = (node.output.value for node in graph.nodes)
     texts = [value.ravel() for value in constants if value is not None and value.dtype == object]
     vocabulary = np.concatenate([np.array([b"", b"?"], object), *texts])
+    parsers = {
+        source.node.attrs["name"]: node
+        for node in graph.nodes
+        if node.op == "ParseExampleV2"
+        and (source := behind(node.inputs[0], "Reshape")).op == "Input"
+    }
 
     def draw(name: str, spec: ArraySpec) -> np.ndarray:
         values = spec.draw(rows, rng)
         if name in masks:
             chance = rng.random(values.shape)
             return ((chance > 0.5) | (chance == chance.max(-1, keepdims=True))).astype(spec.dtype)
+        if name in parsers:
+            examples = [_draw_example(parsers[name], rng) for _ in range(values.size)]
+            return np.array(examples, object).reshape(values.shape)
         return rng.choice(vocabulary, values.shape) if spec.dtype == object else values
 
     return {n: draw(n, spec) for n, spec in graph.inputs.items() if n.startswith("observation")}
+
+
+def _draw_example(parser: Node, rng: np.random.Generator) -> bytes:
+    """A `tf.train.Example` with every dense feature that the policy parses."""
+    example = tf.train.Example()
+    keys = parser.inputs[3].value
+    dense = (() if keys is None else keys, parser.attrs["Tdense"], parser.attrs["dense_shapes"])
+    for key, dtype, shape in zip(*dense, strict=False):
+        feature = example.features.feature[key.decode()]
+        lists = {"float32": feature.float_list, "int64": feature.int64_list}
+        values = ArraySpec(tuple(shape), dtype.as_numpy_dtype).draw(1, rng)
+        lists.get(dtype.name, feature.bytes_list).value.extend(values.ravel().tolist())
+    return example.SerializeToString()
 
 
 def row_count(batch: Mapping[str, np.ndarray]) -> int:

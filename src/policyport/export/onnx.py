@@ -4,10 +4,13 @@ import logging
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from policyport.export.refusal import cannot_lower
 from policyport.extras import import_extra
-from policyport.graph.emitting import to_graph_def
-from policyport.graph.ir import Graph
+from policyport.graph.emitting import Emitted
+from policyport.graph.ir import Graph, Node
+from policyport.graph.passes.reseed import reseed
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.scope import eager_on_cpu
 from policyport.manifest import METADATA_KEY, Manifest
@@ -20,15 +23,20 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
     # It logs a traceback for each op that it lacks, and carries on. The check below names them.
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    keys = {f"{name}:0": key for name, key in (*manifest.inputs.items(), *manifest.outputs.items())}
+    # Seeded for now, or tf2onnx merges two draws of one shape into the same draw.
+    graph = reseed(graph, np.random.SeedSequence(0))
+    emitted = Emitted(graph, graph.outputs.values(), _bypasses_converter)
+    held_back = {emitted.name(node.output): node.attrs["value"] for node in emitted.fed}
+    inputs = {emitted.inputs[name]: key for name, key in manifest.inputs.items()}
+    outputs = {emitted.add_output(graph.outputs[n]): key for n, key in manifest.outputs.items()}
     try:
         with eager_on_cpu(), quiet_tensorflow():
             model, _ = tf2onnx.convert.from_graph_def(
-                to_graph_def(graph),
+                emitted.graph_def,
                 name="policy",
-                input_names=[f"{name}:0" for name in graph.inputs],
-                output_names=[f"{name}:0" for name in graph.outputs],
-                tensors_to_rename=keys,
+                input_names=[*inputs, *held_back],
+                output_names=list(outputs),
+                tensors_to_rename=inputs | outputs,
                 opset=OPSET,
             )
     except Exception as error:  # tf2onnx raises whatever its handlers run into.
@@ -37,15 +45,24 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
         raise cannot_lower("ONNX", missing, graph)
     for node in all_nodes(model.graph):
         if node.op_type.startswith(("Random", "Multinomial")):
-            # tf2onnx copies TensorFlow's "no seed", 0, which ONNX takes for a seed like any other.
             for attribute in [
                 attribute for attribute in node.attribute if attribute.name == "seed"
             ]:
                 node.attribute.remove(attribute)
+    for name, value in held_back.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
     _declare_tensors(onnx, model, graph, manifest)
+    if any(spec.dtype == object for spec in graph.inputs.values()):
+        _compare_strings(onnx, model)
     model.producer_name, model.producer_version = "policyport", ""
     model.metadata_props.add(key=METADATA_KEY, value=manifest.to_json())
     return model
+
+
+def _bypasses_converter(node: Node) -> bool:
+    """tf2onnx would copy a large matrix many times over, and turn strings into numbers."""
+    value = node.output.value
+    return value is not None and (value.dtype == object or (value.ndim == 2 and value.size > 2**18))
 
 
 def _declare_tensors(onnx: Any, model: Any, graph: Graph, manifest: Manifest) -> None:
@@ -60,6 +77,18 @@ def _declare_tensors(onnx: Any, model: Any, graph: Graph, manifest: Manifest) ->
             dtype = onnx.helper.np_dtype_to_tensor_dtype(specs[name].dtype)
             shape = [graph.batch_size or "batch", *specs[name].shape]
             declared.append(onnx.helper.make_tensor_value_info(key, dtype, shape))
+
+
+def _compare_strings(onnx: Any, model: Any) -> None:
+    """tf2onnx casts strings to integers before `Equal`, which takes strings from opset 19."""
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    types = {v.name: v.type.tensor_type.elem_type for v in (*inferred.input, *inferred.value_info)}
+    types |= {tensor.name: tensor.data_type for tensor in inferred.initializer}
+    for node in model.graph.node:
+        if node.op_type == "Cast" and types.get(node.input[0]) == onnx.TensorProto.STRING:
+            node.op_type = "Identity"
+            del node.attribute[:]
+    next(opset for opset in model.opset_import if not opset.domain).version = 19
 
 
 def count_ops(model: Any) -> Counter[str]:

@@ -92,7 +92,8 @@ def _step_function(model: Model, plan: Plan) -> Any:
 
     def step(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         fed = {
-            f"{name}:0": tf.cast(inputs[name], spec.dtype) for name, spec in graph.inputs.items()
+            emitted.inputs[name]: tf.cast(inputs[name], spec.dtype)
+            for name, spec in graph.inputs.items()
         }
         fed |= {
             emitted.name(n.output): model.variables[n.attrs["key"]].value() for n in emitted.fed

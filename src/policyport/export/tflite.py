@@ -3,33 +3,47 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
+from policyport import tf_private
 from policyport.export.reference import Batch
 from policyport.export.refusal import cannot_lower
 from policyport.flatbuffer import operator_name, pack, unpack
-from policyport.graph.emitting import to_graph_def
+from policyport.graph.emitting import Emitted
 from policyport.graph.ir import Graph
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.scope import eager_on_cpu
 from policyport.manifest import METADATA_KEY, Manifest
+
+# The layers are where the size and the time are. Normalisers, masks, gates and samplers span
+# ranges that eight bits cannot hold, and cost next to nothing, so they stay in float.
+_INT8_OPS = {
+    *("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "GATHER"),
+    *("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESHAPE", "ARG_MAX", "QUANTIZE", "DEQUANTIZE"),
+}
+_FLOAT_OPS = [n for n in vars(schema.BuiltinOperator) if n.isupper() and n not in _INT8_OPS]
 
 
 def to_tflite_model(
     graph: Graph, quantize: str | None = None, calibration: Iterable[Batch] = ()
 ) -> schema.ModelT:
     """`graph` must be lowered. The model's inputs and outputs are in its order."""
+    emitted = Emitted(graph, graph.outputs.values())
     with tf.Graph().as_default():
         # The converter reads only the names, shapes and types of these.
+        def stand_in(name: str, dtype: Any, shape: Any = None) -> tf.Tensor:
+            return tf.compat.v1.placeholder(dtype, shape, name.removesuffix(":0"))
+
         inputs = [
-            tf.compat.v1.placeholder(spec.dtype, (graph.batch_size, *spec.shape), name)
+            stand_in(emitted.inputs[name], spec.dtype, (graph.batch_size, *spec.shape))
             for name, spec in graph.inputs.items()
         ]
-        outputs = [tf.compat.v1.placeholder(t.dtype, name=n) for n, t in graph.outputs.items()]
-    converter = tf.compat.v1.lite.TFLiteConverter(to_graph_def(graph), inputs, outputs)
+        outputs = [stand_in(emitted.add_output(t), t.dtype) for t in graph.outputs.values()]
+    converter = tf.compat.v1.lite.TFLiteConverter(emitted.graph_def, inputs, outputs)
     converter.exclude_conversion_metadata = True
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -39,6 +53,8 @@ def to_tflite_model(
         converter.representative_dataset = lambda: _in_order(graph, calibration)
     try:
         with eager_on_cpu(), quiet_tensorflow():
+            if quantize == "int8":
+                return unpack(tf_private.convert_to_int8(converter, _FLOAT_OPS))
             return unpack(converter.convert())
     except Exception as error:  # The converter's own error class is private.
         ops = set(re.findall(r"'tf\.(\w+)' op is neither a custom op nor a flex op", str(error)))

@@ -29,20 +29,30 @@ class Emitted:
         self.fed: list[Node] = []
         self._names: dict[Node, str] = {}
         self._numbers = itertools.count()
+        # Not the inputs' own names, which TensorFlow would not tell apart by case.
+        placeholders = {name: self._new_name() for name in graph.inputs}
+        self.inputs = {name: f"{node_name}:0" for name, node_name in placeholders.items()}
         for name, spec in graph.inputs.items():
-            self._placeholder(name, tf.as_dtype(spec.dtype), (graph.batch_size, *spec.shape))
+            shape = (graph.batch_size, *spec.shape)
+            self._placeholder(placeholders[name], tf.as_dtype(spec.dtype), shape)
         for node in walk(tensors):
-            name = self._names[node] = (
-                node.attrs["name"] if node.op == "Input" else self._new_name()
-            )
+            is_input = node.op == "Input"
+            name = placeholders[node.attrs["name"]] if is_input else self._new_name()
+            self._names[node] = name
             if node.op == "Weight" or is_fed(node):
                 self._placeholder(name, node.dtypes[0], node.shapes.get(0))
                 self.fed.append(node)
-            elif node.op != "Input":
+            elif not is_input:
                 self._fill(self.graph_def.node.add(name=name), node, map(self.name, node.inputs))
 
     def name(self, tensor: Tensor) -> str:
         return f"{self._names[tensor.node]}:{tensor.index}"
+
+    def add_output(self, tensor: Tensor) -> str:
+        """A node of its own, which converters need even where two outputs are one tensor."""
+        node_def = self.graph_def.node.add(name=self._new_name())
+        self._fill(node_def, _identity(tensor), [self.name(tensor)])
+        return f"{node_def.name}:0"
 
     def _new_name(self) -> str:
         return f"n{next(self._numbers)}"
@@ -83,24 +93,15 @@ class Emitted:
             ]
         for index, tensor in enumerate(body.outputs):
             name = self._new_name()
-            identity = Node("Identity", (), {"T": tensor.dtype}, (tensor.dtype,))
-            self._fill(
-                function.node_def.add(name=name), identity, [names[tensor.node][tensor.index]]
-            )
+            source = names[tensor.node][tensor.index]
+            self._fill(function.node_def.add(name=name), _identity(tensor), [source])
             signature.output_arg.add(name=f"result_{index}", type=tensor.dtype.as_datatype_enum)
             function.ret[f"result_{index}"] = f"{name}:output:0"
         return signature.name
 
 
-def to_graph_def(graph: Graph) -> tf.compat.v1.GraphDef:
-    """A frozen graph, in which each input and output is a node of that name."""
-    emitted = Emitted(graph, graph.outputs.values())
-    for name, tensor in graph.outputs.items():
-        node_def = emitted.graph_def.node.add(
-            name=name, op="Identity", input=[emitted.name(tensor)]
-        )
-        node_def.attr["T"].type = tensor.dtype.as_datatype_enum
-    return emitted.graph_def
+def _identity(tensor: Tensor) -> Node:
+    return Node("Identity", (), {"T": tensor.dtype}, (tensor.dtype,))
 
 
 _FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s", "type": "type"}

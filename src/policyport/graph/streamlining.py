@@ -10,6 +10,7 @@ from policyport.graph.passes.forward_tensor_lists import forward_tensor_lists
 from policyport.graph.passes.merge_duplicates import merge_duplicates
 from policyport.graph.passes.remove_no_ops import remove_no_ops
 from policyport.graph.passes.resolve_control_flow import resolve_control_flow
+from policyport.graph.passes.sink_reshapes import sink_reshapes
 
 
 def streamline(graph: Graph, weights: Mapping[str, np.ndarray]) -> Graph:
@@ -19,8 +20,11 @@ def streamline(graph: Graph, weights: Mapping[str, np.ndarray]) -> Graph:
         graph = fold_shapes(graph, weights)
         resolved = forward_tensor_lists(resolve_control_flow(graph))
         if _structure(resolved.nodes) == _structure(graph.nodes):
-            return merge_duplicates(remove_no_ops(graph))
+            break
         graph = resolved
+    for _ in range(2):
+        graph = merge_duplicates(sink_reshapes(remove_no_ops(graph)))
+    return graph
 
 
 def _structure(nodes: list[Node]) -> list[str]:

@@ -83,6 +83,11 @@ class GraphSession:
         prepared = list(dict.fromkeys(t for t in wanted + outputs if t.node in from_weights))
 
         emitted = Emitted(graph, outputs)
+        # A session will not fetch what it is fed.
+        fetches = [
+            emitted.name(t) if t.node in per_step and t.node.inputs else emitted.add_output(t)
+            for t in outputs
+        ]
         session = open_session(emitted.graph_def, device)
         fixed = [node for node in emitted.fed if node not in per_step]
         changing = [node for node in emitted.fed if node in per_step]
@@ -100,8 +105,8 @@ class GraphSession:
         names = [*inputs, *(name for name in graph.used_inputs if name not in inputs)]
         self._step = runner(
             session,
-            [*(f"{name}:0" for name in names), *map(emitted.name, fed)],
-            list(map(emitted.name, outputs)),
+            [*(emitted.inputs[name] for name in names), *map(emitted.name, fed)],
+            fetches,
         )
         self._prepared: tuple[object, Arrays] = (None, [])
 

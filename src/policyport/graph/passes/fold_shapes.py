@@ -62,7 +62,7 @@ def _probe(
     if not tensors:
         return {}
     emitted = Emitted(graph, tensors, lambda n: n.op == "Const" and n.attrs["value"].size > _LARGE)
-    feeds = [f"{name}:0" for name in graph.inputs] + [emitted.name(n.output) for n in emitted.fed]
+    feeds = [*emitted.inputs.values(), *(emitted.name(node.output) for node in emitted.fed)]
     fed = [weights[n.attrs["key"]] if n.op == "Weight" else n.attrs["value"] for n in emitted.fed]
     run = runner(open_session(emitted.graph_def), feeds, [emitted.name(t) for t in tensors])
     rng = np.random.default_rng(0)

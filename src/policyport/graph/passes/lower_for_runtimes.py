@@ -1,6 +1,68 @@
 """The lowerings that only one runtime needs."""
 
+import numpy as np
+
+from policyport.graph.ir import Node, Tensor
+from policyport.graph.ops import const, op, uniform_value
 from policyport.graph.passes.lower_ops import Lowerings
 
-FOR_LITERT: Lowerings = {}
-FOR_ONNX: Lowerings = {}
+_MICRO_MOST_INPUTS = 10
+
+
+def _times_zero(node: Node) -> Tensor | None:
+    """The converter folds `0 * x` to a scalar, forgetting the batch axis."""
+    for zero, other in (node.inputs, node.inputs[::-1]):
+        if zero.shape == () and uniform_value(zero) == 0:
+            return op("Sub", other, other)
+    return None
+
+
+def _at_most_one(node: Node) -> Tensor | None:
+    """The converter would fuse a clip to [-1, 1] or [0, 1] into an op that Micro lacks."""
+    x, bound = node.inputs
+    if not x.dtype.is_floating or uniform_value(bound) != 1:
+        return None
+    return op("Neg", op("Maximum", op("Neg", x), op("Neg", bound)))
+
+
+def _one_hot(node: Node) -> Tensor | None:
+    indices, depth, on, off = node.inputs
+    if depth.value is None or node.attrs["axis"] != -1:
+        return None
+    positions = const(np.arange(depth.value), indices.dtype)
+    return op("SelectV2", op("Equal", op("ExpandDims", indices, -1), positions), on, off)
+
+
+def _join(parts: list[Tensor], axis: Tensor | int) -> Tensor:
+    while len(parts) > 1:
+        group, rest = parts[:_MICRO_MOST_INPUTS], parts[_MICRO_MOST_INPUTS:]
+        parts = [op("ConcatV2", group, axis), *rest]
+    return parts[0]
+
+
+def _tile(node: Node) -> Tensor | None:
+    result, multiples = node.inputs
+    if multiples.value is None:
+        return None
+    for axis, count in enumerate(multiples.value):
+        result = _join([result] * count, axis)
+    return result
+
+
+def _gather_known_rows(node: Node) -> Tensor | None:
+    """Micro gathers only floats."""
+    source, rows, axis = node.inputs
+    if source.dtype.is_floating or rows.value is None or axis.value != 0 or not node.shapes:
+        return None
+    parts = [op("StridedSlice", source, [r], [r + 1], [1]) for r in rows.value.ravel().tolist()]
+    return op("Reshape", _join(parts, 0), const(np.int32(node.shapes[0])))
+
+
+FOR_LITERT: Lowerings = {"Mul": _times_zero}
+FOR_MICRO: Lowerings = {
+    "ConcatV2": lambda node: _join(list(node.inputs[:-1]), node.inputs[-1]),
+    "GatherV2": _gather_known_rows,
+    "Minimum": _at_most_one,
+    "OneHot": _one_hot,
+    "Tile": _tile,
+}

@@ -6,7 +6,6 @@ A lowering returns None, and the op stays, where it lacks a shape or constant th
 import math
 from collections.abc import Callable, Mapping
 
-import numpy as np
 import tensorflow as tf
 
 from policyport.graph.gaussian import normal_cdf, normal_quantile
@@ -76,15 +75,11 @@ def _product_or_zero(
     )
 
 
-def _broadcast_shapes(node: Node) -> Tensor | None:
-    lengths = [tensor.shape for tensor in node.inputs]
-    if None in lengths:
-        return None
-    rank = max(length[0] for length in lengths if length)
+def _broadcast_shapes(node: Node) -> Tensor:
+    lengths = [op("Shape", tensor) for tensor in node.inputs]
     padded = [
-        op("ConcatV2", [const(np.ones(rank - length[0]), tensor.dtype), tensor], 0)
-        for tensor, length in zip(node.inputs, lengths, strict=True)
-        if length
+        op("ConcatV2", [op("Fill", op("Sub", op("Maximum", *lengths), n), const(1, t.dtype)), t], 0)
+        for t, n in zip(node.inputs, lengths, strict=True)
     ]
     return op("Maximum", *padded)
 

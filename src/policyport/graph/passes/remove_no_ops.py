@@ -80,6 +80,10 @@ def _deciding_operand(node: Node) -> Tensor | None:
     constants = [uniform_value(tensor) for tensor in node.inputs]
     if node.op == "SelectV2" and constants[0] is not None:
         return node.inputs[1 if constants[0] else 2]
+    if node.op == "SelectV2" and node.inputs[2].op == "SelectV2":
+        # Each layer of a recurrent TF-Agents policy resets the state again.
+        if node.inputs[2].node.inputs[:2] == node.inputs[:2]:
+            return node.inputs[2]
     neutral, positions = _NEUTRAL.get(node.op, (None, ()))
     for position in positions:
         if constants[position] == neutral:
@@ -95,6 +99,12 @@ def _deciding_operand(node: Node) -> Tensor | None:
 def _index_range(tensor: Tensor) -> tuple[int, int] | None:
     while tensor.op in ("Reshape", "Cast") and tensor.dtype in (tf.int32, tf.int64):
         tensor = tensor.node.inputs[0]
+    if tensor.op == "SelectV2":
+        one, other = map(_index_range, tensor.node.inputs[1:])
+        return (min(one[0], other[0]), max(one[1], other[1])) if one and other else None
+    if tensor.op == "RandomUniformInt":
+        low, high = (bound.value for bound in tensor.node.inputs[1:])
+        return None if low is None or high is None else (int(low), int(high) - 1)
     if tensor.op not in ("ArgMax", "Multinomial"):
         return None
     scores, axis = tensor.node.inputs

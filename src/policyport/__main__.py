@@ -1,0 +1,6 @@
+"""`python -m policyport`."""
+
+from policyport.cli import main
+
+if __name__ == "__main__":
+    main()

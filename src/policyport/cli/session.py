@@ -1,0 +1,108 @@
+"""What surrounds each command: silence, signals, progress, and failures in a few lines."""
+
+import logging
+import os
+import signal
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import typer
+
+from policyport.cli.terminal import STDERR, STDOUT, Terminal, divert, text_stream
+from policyport.errors import PolicyError
+
+FAILED = 1
+_KILLED_BY = 128  # plus the signal's number, as shells report it
+
+
+@contextmanager
+def session(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
+    """Yields the only way to the user's streams. Any failure within ends as a `typer.Exit`."""
+    with _own_streams(verbose) as (out, err), _interruptions() as received:
+        terminal = Terminal(as_json, out, err)
+        try:
+            yield terminal
+        except typer.Exit:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            if verbose:
+                traceback.print_exc()
+            # Not by the exception's class: an interrupted import can end in any.
+            if received:
+                terminal.fail("Interrupted", "Interrupted.")
+                raise typer.Exit(_KILLED_BY + received[0]) from error
+            terminal.fail(type(error).__name__, _explain(error, verbose))
+            raise typer.Exit(FAILED) from error
+
+
+@contextmanager
+def progress(
+    terminal: Terminal, doing: str, total: int | None = None
+) -> Iterator[Callable[[int], None]]:
+    """A spinner or, with `total`, a bar that the yielded function advances. On a terminal only."""
+    if not os.isatty(terminal.err):
+        yield lambda done: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    with text_stream(terminal.err) as stream:
+        console = Console(file=stream)
+        spinner = bars.SpinnerColumn("line" if console.options.ascii_only else "dots")
+        counted = (bars.BarColumn(), bars.MofNCompleteColumn()) if total else ()
+        with bars.Progress(
+            *(spinner, bars.TextColumn(doing), *counted, bars.TimeElapsedColumn()),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            # It would scramble the log.
+            disable=os.path.sameopenfile(terminal.err, STDERR),
+        ) as display:
+            yield partial(display.advance, display.add_task(doing, total=total))
+
+
+def _explain(error: BaseException, verbose: bool) -> str:
+    if isinstance(error, PolicyError):
+        return str(error)
+    cause = " ".join(str(error).split())[:300]
+    remedy = "" if verbose else "\nRun it again with --verbose to see where it came from."
+    return f"Unexpected {type(error).__name__}: {cause}{remedy}"
+
+
+@contextmanager
+def _own_streams(verbose: bool) -> Iterator[tuple[int, int]]:
+    """Yields copies of both streams. All else that is printed is dropped, or goes to the log."""
+    with ExitStack() as stack:
+        out, err = os.dup(STDOUT), os.dup(STDERR)
+        for copy, original in ((out, STDOUT), (err, STDERR)):
+            stack.callback(os.close, copy)
+            stack.callback(divert, copy, original)
+        if verbose:
+            log, handler = logging.getLogger("policyport"), logging.StreamHandler()
+            stack.callback(log.setLevel, log.level)
+            stack.callback(log.removeHandler, handler)
+            log.setLevel(logging.DEBUG)
+            log.addHandler(handler)
+        sink = err if verbose else stack.enter_context(open(os.devnull, "wb")).fileno()
+        divert(sink, STDOUT, STDERR)
+        yield out, err
+
+
+@contextmanager
+def _interruptions() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM both unwind the command, which removes its drafts. Yields those seen."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: Any) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield received

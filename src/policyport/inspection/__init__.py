@@ -1,0 +1,1 @@
+"""What the files of a policy say about it. Nothing here imports TensorFlow or takes a step."""
