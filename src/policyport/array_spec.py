@@ -68,8 +68,8 @@ class ArraySpec:
             spread = rng.uniform(np.where(modest, low, 0), np.where(modest, high, 1), blank.shape)
             values = np.where(modest, spread, rng.normal(size=blank.shape))
         else:
-            ends = np.where(modest, low, 0), np.where(modest, high, 3)
-            values = rng.integers(*np.int64(ends), blank.shape, endpoint=True)
+            first, last = np.array([np.where(modest, low, 0), np.where(modest, high, 3)], np.int64)
+            values = rng.integers(first, last, blank.shape, endpoint=True)
         return np.clip(values, low, high).astype(self.dtype)
 
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:

@@ -126,8 +126,9 @@ def _read(document: dict[str, Any]) -> Manifest:
     ):
         raise ValueError("its tensors and its specs disagree")
     states = zip(document["initial_state"], nests.leaves(interface.state), strict=True)
+    fields |= {name: tuple(map(str, fields[name])) for name in ("ignored_inputs", "masks")}
     return Manifest(
-        **fields | {name: tuple(map(str, fields[name])) for name in ("ignored_inputs", "masks")},
+        **fields,
         interface=interface,
         initial_state=tuple(
             np.full_like(spec.filled(1), _values(v, spec.dtype)) for v, spec in states
@@ -197,7 +198,7 @@ def _dtype(name: str) -> np.dtype:
 
 
 def _values(values: Any, dtype: np.dtype) -> Any:
-    if dtype == object:
+    if dtype.kind == "O":
         return np.frompyfunc(lambda text: text.encode(errors="surrogateescape"), 1, 1)(values)
     with np.errstate(over="raise"):
         # NumPy reads the words that stand for non-finite numbers.

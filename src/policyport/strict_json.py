@@ -31,7 +31,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
     if isinstance(value, np.dtype):
-        return "string" if value == object else value.name
+        return "string" if value.kind == "O" else value.name
     if isinstance(value, complex):
         return str(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -43,9 +43,9 @@ class Converted:
         model, *c_files = paths
         manifest, format = self.backend.manifest, model.suffix.lower()[1:]
         report = make_report(model, format, source, manifest, self.verification, self.ops)
-        return (
-            replace(report, micro=Micro(*c_files, self.arena_size)) if self.arena_size else report
-        )  # type: ignore[call-arg]
+        if not self.arena_size:
+            return report
+        return replace(report, micro=Micro(c_files[0], c_files[1], self.arena_size))
 
 
 def convert_in_memory(source: SavedBackend, suffix: str, options: ConvertOptions) -> Converted:

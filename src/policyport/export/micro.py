@@ -1,13 +1,12 @@
-"""What TFLite Micro needs on top of a `.tflite`: narrower types, an arena size, and C source."""
+"""What TFLite Micro needs on top of a `.tflite`: narrower types, its own ops, and a trial run."""
 
 import re
-from bisect import bisect_left
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
+from policyport.export.micro_arena import RUNTIME, measure_arena
 from policyport.export.refusal import cannot_lower
 from policyport.extras import import_extra
 from policyport.flatbuffer import operator_name
@@ -17,14 +16,11 @@ from policyport.graph.passes.lower_ops import lower_ops
 from policyport.graph.passes.narrow_types import narrow_types
 from policyport.graph.streamlining import streamline
 from policyport.manifest import Manifest
-from policyport.native_output import captured_native_output
 from policyport.runtime.engine import Arrays
 from policyport.runtime.file_engine import FileEngine, Runner
 
 _NARROWER = {tf.int64: tf.int32, tf.float64: tf.float32, tf.float16: tf.float32}
 _BYTES_TO_FLOATS = (schema.TensorType.UINT8, schema.TensorType.FLOAT32)
-_ALIGNMENT = 16
-_LARGEST_ARENA = 2**28
 
 
 def lower_for_micro(graph: Graph) -> Graph:
@@ -64,31 +60,18 @@ class MicroEngine(FileEngine):
 
     def __init__(self, content: bytes, manifest: Manifest, graph: Graph) -> None:
         super().__init__(manifest, seed=None)
-        self._runtime = import_extra("tflite_micro.python.tflite_micro.runtime", "micro")
+        self._runtime = import_extra(RUNTIME, "micro")
         self._content = content
-        with captured_native_output() as output:
-            fits = self._fits(_LARGEST_ARENA)
-            steps = range(0, _LARGEST_ARENA, _ALIGNMENT)
-            # The spare bytes let the interpreter align an arena that the program did not.
-            self.arena_size = (
-                fits and steps[bisect_left(steps, True, 64, key=self._fits)] + _ALIGNMENT
-            )
-        if not fits:
-            ops = re.findall(r"(?:opcode '|Node |op code )([A-Z][A-Z_0-9]+)", output.getvalue())
-            raise cannot_lower("TFLite Micro", set(ops), graph, output.getvalue())
-
-    def _interpreter(self, arena_size: int) -> Any:
-        return self._runtime.Interpreter.from_bytes(self._content, arena_size=arena_size)
-
-    def _fits(self, arena_size: int) -> bool:
-        try:
-            self._interpreter(arena_size).invoke()
-        except RuntimeError:
-            return False
-        return True
+        arena = measure_arena(content)
+        if arena.size is None:
+            ops = re.findall(r"(?:opcode '|Node |op code )([A-Z][A-Z_0-9]+)", arena.log)
+            raise cannot_lower("TFLite Micro", set(ops), graph, arena.log)
+        self.arena_size = arena.size
 
     def _start(self, rows: int) -> Runner:
-        interpreter = self._interpreter(self.arena_size)
+        interpreter = self._runtime.Interpreter.from_bytes(
+            self._content, arena_size=self.arena_size
+        )
         inputs, outputs = range(len(self.inputs)), range(len(self.outputs))
 
         def run(arrays: Arrays) -> Arrays:

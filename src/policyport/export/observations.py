@@ -59,7 +59,7 @@ def _load(path: Path, specs: nests.Nest, names: list[str]) -> Any:
 def draw_observations(
     graph: Graph, masks: tuple[str, ...], rows: int, rng: np.random.Generator
 ) -> Batch:
-    """From the specs. Strings come from the policy's own vocabularies, and masks allow an action."""
+    """From the specs. Strings come from the policy's vocabularies, and masks allow an action."""
     constants = (node.output.value for node in graph.nodes)
     texts = [value.ravel() for value in constants if value is not None and value.dtype == object]
     vocabulary = np.concatenate([np.array([b"", b"?"], object), *texts])

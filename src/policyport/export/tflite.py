@@ -23,7 +23,7 @@ from policyport.manifest import METADATA_KEY, Manifest
 # ranges that eight bits cannot hold, and cost next to nothing, so they stay in float.
 _INT8_OPS = {
     *("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "GATHER"),
-    *("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESHAPE", "ARG_MAX", "QUANTIZE", "DEQUANTIZE"),
+    *("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESHAPE", "QUANTIZE", "DEQUANTIZE"),
 }
 _FLOAT_OPS = [n for n in vars(schema.BuiltinOperator) if n.isupper() and n not in _INT8_OPS]
 

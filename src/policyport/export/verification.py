@@ -52,7 +52,7 @@ def verify_export(
     for step in steps:
         actual = run_export(engine, step)
         wrong = _wrong_rows(actual, step.outputs, exact)
-        for row in np.flatnonzero(wrong):
+        for row in np.flatnonzero(wrong).tolist():
             _require_tie(reference, step, actual, exact, row)
         ties += int(wrong.sum())
         errors += [_errors(actual[n], step.outputs[n])[~wrong].max(initial=0) for n in exact]

@@ -80,7 +80,7 @@ class Step:
             return [spec.filled(1) for spec in specs]
         with eager_on_cpu():
             concrete = self._concrete(function)
-            rows = [tf.ones_like(0, spec.dtype) for spec in function.flat_inputs]
+            rows = [tf.ones_like(0, t.dtype) for t in concrete.inputs[: len(function.flat_inputs)]]
             state = self._batched(tf_private.call_flat(concrete, rows))
             return [leaf.numpy()[:1] for leaf in nests.leaves(state)]
 

@@ -1,5 +1,6 @@
 """A policy on a `.tflite` or `.onnx` export."""
 
+from collections.abc import Callable
 from typing import Any
 
 from policyport.errors import UnsupportedError
@@ -46,7 +47,7 @@ class FileBackend(Backend):
         return dict(self.manifest.metadata)
 
 
-def _engine_class(suffix: str) -> "type[FileEngine] | Any":
+def _engine_class(suffix: str) -> Callable[[bytes, str, int | None], FileEngine]:
     # Each runtime is imported only for its own files.
     if suffix == ".onnx":
         from policyport.runtime.onnx_engine import OnnxEngine

@@ -83,7 +83,7 @@ class LeafReader:
             raise InGraph
         if given is None:
             raise self._problem("missing")
-        if hasattr(given, "mask") and isinstance(given, np.ndarray) and np.any(given.mask):
+        if isinstance(given, np.ndarray) and np.any(getattr(given, "mask", False)):
             raise self._problem("holds masked values")
         try:
             # As objects, because NumPy's own byte strings lose trailing zeros.
@@ -152,7 +152,7 @@ class NestReader:
                 and isinstance(value, list | tuple)
                 and len(value) == len(spec)
             ):
-                value = value[spec._fields.index(key) if is_named else key]
+                value = value[spec._fields.index(key) if is_named else int(key)]
             else:
                 wanted = (
                     f"a dict with the keys {[*spec]}"

@@ -1,4 +1,4 @@
-"""A policy on a TF Serving export: its `serving_default` signature, as the manifest describes it."""
+"""A policy on a TF Serving export: its `serving_default`, as the manifest describes it."""
 
 from functools import cached_property
 from typing import Any
@@ -33,7 +33,8 @@ class ServingBackend(SavedBackend):
             manifest.outputs.keys(),
         ):
             raise SourceError(
-                f"The manifest in {self.shown!r} belongs to another model.\nExport the policy again."
+                f"The manifest in {self.shown!r} belongs to another model.\n"
+                "Export the policy again."
             )
 
         def split(outputs: Nest) -> PolicyStep:

@@ -99,7 +99,9 @@ def _folded(graph: Graph, tensor: Tensor, seen: list[np.ndarray], sizes: Sequenc
     if min(shape, default=0) < 0:
         if first.size and all(np.all(value == first.flat[0]) for value in seen):
             return op("Fill", shape_vector(graph, shape), const(first.flat[0], tensor.dtype))
-    elif tensor.dtype.is_integer and first.ndim <= 1:
-        if (vector := _in_rows([value.ravel() for value in seen], sizes)) is not None:
-            return cast(reshape(shape_vector(graph, vector), shape), tensor.dtype)
-    return tensor
+        return tensor
+    is_vector = tensor.dtype.is_integer and first.ndim <= 1
+    vector = _in_rows([value.ravel().tolist() for value in seen], sizes) if is_vector else None
+    if vector is None:
+        return tensor
+    return cast(reshape(shape_vector(graph, vector), shape), tensor.dtype)

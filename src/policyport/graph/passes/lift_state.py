@@ -19,7 +19,8 @@ _SHAPED_DRAWS = {"RandomStandardNormal", "RandomUniform", "RandomUniformInt", "T
 
 def remembered_keys(graph: Graph) -> list[str]:
     """The written variables that some later action depends on. Others, such as counters, go."""
-    writes, found = graph.writes, set()
+    writes = graph.writes
+    found: set[str] = set()
     pending = [tensor for name, tensor in graph.outputs.items() if not name.startswith(WRITE)]
     while pending:
         read = {node.attrs["key"] for node in walk(pending) if node.op == "Weight"}
@@ -115,9 +116,8 @@ class _Widening:
                 return op("BroadcastTo", self._lined_up(source, len(shape)), sizes)
         if node.op not in ELEMENTWISE:
             return None
-        if not any(
-            len(t.shape or ()) == len(shape) and t.shape[0] == shape[0] for t in node.inputs
-        ):  # type: ignore[index]
+        shapes = (tensor.shape or () for tensor in node.inputs)
+        if not any(len(each) == len(shape) and each[0] == shape[0] for each in shapes):
             return None
         operands = [
             self._lined_up(t, len(shape)) if self._is_shared(t, shape) else t for t in node.inputs

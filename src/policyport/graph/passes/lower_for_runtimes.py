@@ -29,7 +29,7 @@ def _one_hot(node: Node) -> Tensor | None:
     indices, depth, on, off = node.inputs
     if depth.value is None or node.attrs["axis"] != -1:
         return None
-    positions = const(np.arange(depth.value), indices.dtype)
+    positions = const(np.arange(int(depth.value)), indices.dtype)
     return op("SelectV2", op("Equal", op("ExpandDims", indices, -1), positions), on, off)
 
 
@@ -55,7 +55,7 @@ def _gather_known_rows(node: Node) -> Tensor | None:
     if source.dtype.is_floating or rows.value is None or axis.value != 0 or not node.shapes:
         return None
     parts = [op("StridedSlice", source, [r], [r + 1], [1]) for r in rows.value.ravel().tolist()]
-    return op("Reshape", _join(parts, 0), const(np.int32(node.shapes[0])))
+    return op("Reshape", _join(parts, 0), const(np.array(node.shapes[0], np.int32)))
 
 
 FOR_LITERT: Lowerings = {"Mul": _times_zero}

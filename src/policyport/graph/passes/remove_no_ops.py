@@ -80,10 +80,9 @@ def _deciding_operand(node: Node) -> Tensor | None:
     constants = [uniform_value(tensor) for tensor in node.inputs]
     if node.op == "SelectV2" and constants[0] is not None:
         return node.inputs[1 if constants[0] else 2]
-    if node.op == "SelectV2" and node.inputs[2].op == "SelectV2":
-        # Each layer of a recurrent TF-Agents policy resets the state again.
-        if node.inputs[2].node.inputs[:2] == node.inputs[:2]:
-            return node.inputs[2]
+    last = node.inputs[-1]
+    if node.op == last.op == "SelectV2" and last.node.inputs[:2] == node.inputs[:2]:
+        return last  # Each layer of a recurrent TF-Agents policy resets the state again.
     neutral, positions = _NEUTRAL.get(node.op, (None, ()))
     for position in positions:
         if constants[position] == neutral:
