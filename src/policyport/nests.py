@@ -44,7 +44,8 @@ def packer(nest: Nest) -> Callable[[Iterator[Any]], Nest]:
 @cache
 def named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     """A named tuple class known only from a file. Its instances can be pickled."""
-    made: Any = namedtuple(name, fields)  # type: ignore[misc]
+    declare: Any = namedtuple
+    made = declare(name, fields)
     made.__reduce__ = lambda self: (_rebuild_named_tuple, (name, fields, tuple(self)))
     return made
 

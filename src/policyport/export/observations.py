@@ -14,7 +14,7 @@ from policyport.array_spec import ArraySpec
 from policyport.errors import InputError
 from policyport.export.reference import Batch
 from policyport.graph.ir import Graph, Node
-from policyport.graph.ops import behind
+from policyport.graph.ops import behind, input_names
 from policyport.interface import Interface, named
 from policyport.runtime.inputs import reader
 
@@ -66,7 +66,7 @@ def draw_observations(
     parsers = {
         source.node.attrs["name"]: node
         for node in graph.nodes
-        if node.op == "ParseExampleV2"
+        if node.op in ("ParseExample", "ParseExampleV2")
         and (source := behind(node.inputs[0], "Reshape")).op == "Input"
     }
 
@@ -86,8 +86,10 @@ def draw_observations(
 def _draw_example(parser: Node, rng: np.random.Generator) -> bytes:
     """A `tf.train.Example` with every dense feature that the policy parses."""
     example = tf.train.Example()
-    keys = parser.inputs[3].value
-    dense = (() if keys is None else keys, parser.attrs["Tdense"], parser.attrs["dense_shapes"])
+    inputs = zip(input_names(parser), parser.inputs, strict=True)
+    listed = [t.value for name, t in inputs if name == "dense_keys" and t.value is not None]
+    keys = [key for value in listed for key in value.flat]
+    dense = (keys, parser.attrs["Tdense"], parser.attrs["dense_shapes"])
     for key, dtype, shape in zip(*dense, strict=False):
         feature = example.features.feature[key.decode()]
         lists = {"float32": feature.float_list, "int64": feature.int64_list}

@@ -44,11 +44,7 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     if missing := {n.op_type for n in all_nodes(model.graph) if not onnx.defs.has(n.op_type)}:
         raise cannot_lower("ONNX", missing, graph)
     for node in all_nodes(model.graph):
-        if node.op_type.startswith(("Random", "Multinomial")):
-            for attribute in [
-                attribute for attribute in node.attribute if attribute.name == "seed"
-            ]:
-                node.attribute.remove(attribute)
+        _mend(node)
     for name, value in held_back.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
     _declare_tensors(onnx, model, graph, manifest)
@@ -63,6 +59,16 @@ def _bypasses_converter(node: Node) -> bool:
     """tf2onnx would copy a large matrix many times over, and turn strings into numbers."""
     value = node.output.value
     return value is not None and (value.dtype == object or (value.ndim == 2 and value.size > 2**18))
+
+
+def _mend(node: Any) -> None:
+    for attribute in list(node.attribute):
+        if attribute.name == "seed":
+            node.attribute.remove(attribute)
+        elif node.op_type == "Loop":
+            # ONNX Runtime must be told that a loop's counter and condition are scalars.
+            for scalar in attribute.g.input[:2]:
+                scalar.type.tensor_type.shape.SetInParent()
 
 
 def _declare_tensors(onnx: Any, model: Any, graph: Graph, manifest: Manifest) -> None:

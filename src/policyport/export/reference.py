@@ -57,7 +57,7 @@ class Reference:
     def affordable_draws(self) -> int:
         """How often to draw for one observation: a fraction of a second's worth."""
         size = sum(math.prod(map(abs, node.shapes.get(0, ()))) for node in self.graph.nodes)
-        if size > 10**6:
+        if size > 10**6 or any(node.op == "While" for node in self.graph.nodes):
             return 1000
         return 4000 if size > 10**5 or self._row_by_row or self.graph.batch_size else 16000
 

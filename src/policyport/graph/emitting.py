@@ -77,12 +77,14 @@ class Emitted:
         # TensorFlow keeps one library for the whole process.
         signature.name = f"body_{uuid.uuid4().hex[:12]}"
         signature.is_stateful = any(node.is_draw for node in walk(body.outputs))
-        for index, dtype in enumerate(body.dtypes):
-            signature.input_arg.add(name=f"argument_{index}", type=dtype.as_datatype_enum)
+        # Distinct from an outer body's arguments, or tf2onnx mixes the two up.
+        arguments = [self._new_name() for _ in body.dtypes]
+        for argument, dtype in zip(arguments, body.dtypes, strict=True):
+            signature.input_arg.add(name=argument, type=dtype.as_datatype_enum)
         names: dict[Node, list[str]] = {}
         for node in walk(body.outputs):
             if node.op == "Argument":
-                names[node] = [f"argument_{node.attrs['index']}"]
+                names[node] = [arguments[node.attrs["index"]]]
                 continue
             name = self._new_name()
             inputs = [names[tensor.node][tensor.index] for tensor in node.inputs]

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from policyport.loading.object_graph import saved_structures, traces_of, walk
@@ -69,16 +70,21 @@ def _keywords(trace: Any) -> list[StructuredValue]:
     return trace.canonicalized_input_signature.tuple_value.values[1:]
 
 
-def _rename_keys(keywords: StructuredValue) -> bool:
-    fields = keywords.dict_value.fields
-    names = sorted(fields)
+def safe_keywords(keys: Iterable[str]) -> dict[str, str]:
+    """A new name for each key, in sorted order. Empty if TensorFlow takes them as they are."""
+    names = sorted(keys)
     spelled = [_as_tensorflow_spells(name) for name in names]
     if all(map(_is_identifier, spelled)) and spelled == sorted(set(spelled)):
-        return False
+        return {}
     width = len(str(len(names) - 1))
-    renamed = {f"arg{i:0{width}}_{_letters(name)}": fields[name] for i, name in enumerate(names)}
-    keywords.CopyFrom(StructuredValue(dict_value={"fields": renamed}))
-    return True
+    return {name: f"arg{i:0{width}}_{_letters(name)}" for i, name in enumerate(names)}
+
+
+def _rename_keys(keywords: StructuredValue) -> bool:
+    fields = keywords.dict_value.fields
+    if renamed := {new: fields[old] for old, new in safe_keywords(fields).items()}:
+        keywords.CopyFrom(StructuredValue(dict_value={"fields": renamed}))
+    return bool(renamed)
 
 
 def rename_tuple_fields(meta_graph: MetaGraphDef) -> bool:

@@ -1,15 +1,18 @@
 """Builds every draw from the two that all runtimes have: standard uniform and standard normal.
 
-It must not fire on an integer range too wide for a float32 to pick from evenly.
+It must not fire on an integer range too wide for a float32 to pick from evenly, or on a
+stateless op whose seed never changes.
 """
 
 import tensorflow as tf
 
 from policyport.graph.gaussian import normal_cdf, normal_quantile
-from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ir import Graph, Node, Tensor, walk
 from policyport.graph.ops import cast, const, op, uniform_value
 
 _WIDEST_RANGE = 2**16
+_GAMMA_TRIALS = 8
+"""Each is accepted 95 times in 100 or more, so all fail less than once in 10^10."""
 
 
 def lower_draws(graph: Graph) -> Graph:
@@ -17,6 +20,8 @@ def lower_draws(graph: Graph) -> Graph:
 
 
 def _lower(node: Node) -> Tensor | None:
+    if node.op.startswith("Stateless") and not any(each.is_draw for each in walk(node.inputs)):
+        return None
     match node.op:
         case "RandomUniformInt":
             return _integer(*node.inputs)
@@ -27,6 +32,11 @@ def _lower(node: Node) -> Tensor | None:
             return _truncated(node.inputs[0], low, high)
         case "StatelessParameterizedTruncatedNormal" | "ParameterizedTruncatedNormal":
             return _parameterized(node)
+        case "RandomGamma":
+            counts, alpha = cast(node.inputs[0], tf.int32), node.inputs[1]
+            return _gamma(op("ConcatV2", [counts, op("Shape", alpha)], 0), alpha)
+        case "StatelessRandomGammaV2" | "StatelessRandomGammaV3":
+            return _gamma(cast(node.inputs[0], tf.int32), node.inputs[-1])
     return None
 
 
@@ -59,6 +69,24 @@ def _truncated(shape: Tensor, low: Tensor, high: Tensor) -> Tensor:
     start, end = (normal_cdf(op("Mul", bound, sign)) for bound in (low, high))
     share = op("AddV2", start, op("Mul", _uniform(shape, low.dtype), op("Sub", end, start)))
     return op("Minimum", op("Maximum", op("Mul", normal_quantile(share), sign), low), high)
+
+
+def _gamma(shape: Tensor, alpha: Tensor) -> Tensor:
+    """Marsaglia and Tsang's rejection sampler (2000), with all its trials made at once."""
+    is_small = op("Less", alpha, 1)
+    d = op("Sub", op("SelectV2", is_small, op("AddV2", alpha, 1), alpha), 1 / 3)
+    trials = op("ConcatV2", [const([_GAMMA_TRIALS]), shape], 0)
+    normal = op("RandomStandardNormal", trials, dtype=alpha.dtype)
+    root = op("Maximum", op("AddV2", op("Mul", normal, op("Rsqrt", op("Mul", d, 9))), 1), 1e-10)
+    cube = op("Mul", op("Square", root), root)
+    excess = op("Mul", d, op("AddV2", op("Sub", 1, cube), op("Log", cube)))
+    threshold = op("Exp", op("AddV2", op("Mul", op("Square", normal), 0.5), excess))
+    accepted = op("Less", _uniform(trials, alpha.dtype), threshold)
+    # Any accepted trial will do, so long as its value has no say in the choice.
+    lots = op("SelectV2", accepted, op("AddV2", _uniform(trials, alpha.dtype), 1), 0)
+    chosen = op("Max", op("SelectV2", op("GreaterEqual", lots, op("Max", lots, 0)), cube, 0), 0)
+    boost = op("Pow", op("Sub", 1, _uniform(shape, alpha.dtype)), op("RealDiv", 1, alpha))
+    return op("Maximum", op("Mul", op("Mul", d, chosen), op("SelectV2", is_small, boost, 1)), 1e-37)
 
 
 def _parameterized(node: Node) -> Tensor:

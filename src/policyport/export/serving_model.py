@@ -1,0 +1,106 @@
+"""A version's SavedModel: the step as `serving_default`, beside the policy's own signatures."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from policyport import nests, tf_private
+from policyport.export.plan import Plan
+from policyport.export.serving_files import SERVED_TYPES
+from policyport.graph.emitting import Emitted
+from policyport.loading.argument_names import safe_keywords
+from policyport.loading.model import Model
+from policyport.loading.quiet import quiet_tensorflow
+from policyport.loading.scope import eager_on_cpu
+from policyport.source.functions import signatures
+from policyport.source.locate import Location
+from policyport.source.protos import SavedModel
+from policyport.source.structures import Opaque
+
+Tensors = dict[str, tf.Tensor]
+
+
+def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
+    kept = {
+        key: signature.inputs
+        for key, signature in signatures(model.scan).items()
+        if signature.name
+        and key != plan.manifest.signature
+        and Opaque(is_composite=True) not in nests.leaves((signature.inputs, signature.outputs))
+    }
+    # A new root, since the old one's functions hold the type specs that nobody else can read.
+    root = tf.Module()
+    root.weights = list(model.variables.values())
+    stateful = (tf.saved_model.experimental.TrackableResource, tf.saved_model.Asset)
+    root.resources = [
+        o for o in tf.train.TrackableView(model.root).descendants() if isinstance(o, stateful)
+    ]
+    with eager_on_cpu(), quiet_tensorflow():
+        functions = {key: _original(model.root.signatures[key], kept[key]) for key in kept}
+        functions[plan.manifest.signature] = _step(model, plan)
+        try:
+            tf.saved_model.save(root, str(Location(folder, str(folder)).plain_path), functions)
+        except tf.errors.OpError as error:
+            raise OSError(error.message) from error
+    _finish(folder, {**kept, plan.manifest.signature: plan.graph.inputs})
+
+
+def _original(function: Any, inputs: Mapping[str, Any]) -> Any:
+    if not safe_keywords(inputs):
+        return function
+    placeholders = zip(sorted(inputs), function.inputs, strict=False)
+    specs = {key: tf.TensorSpec(tensor.shape, tensor.dtype) for key, tensor in placeholders}
+    return _signature(lambda given: tf_private.call_flat(function, list(given.values())), specs)
+
+
+def _step(model: Model, plan: Plan) -> Any:
+    graph, output_specs = plan.graph, plan.manifest.interface.outputs
+    emitted = Emitted(graph, graph.outputs.values())
+
+    def step(inputs: Tensors) -> Tensors:
+        fed = {emitted.inputs[n]: tf.cast(inputs[n], s.dtype) for n, s in graph.inputs.items()}
+        for node in emitted.fed:
+            fed[emitted.name(node.output)] = model.variables[node.attrs["key"]].value()
+        wanted = [emitted.name(tensor) for tensor in graph.outputs.values()]
+        results = tf.graph_util.import_graph_def(emitted.graph_def, fed, wanted, name="step")
+        outputs = {}
+        for (name, spec), tensor in zip(output_specs.items(), results, strict=True):
+            outputs[name] = tf.identity(tf.cast(tensor, SERVED_TYPES.get(spec.dtype, spec.dtype)))
+            outputs[name].set_shape((graph.batch_size, *spec.shape))
+        return outputs
+
+    specs = {
+        name: tf.TensorSpec((graph.batch_size, *s.shape), SERVED_TYPES.get(s.dtype, s.dtype))
+        for name, s in graph.inputs.items()
+    }
+    return _signature(step, specs)
+
+
+def _signature(body: Callable[[Tensors], Tensors], specs: Mapping[str, tf.TensorSpec]) -> Any:
+    """Under keys that `tf.saved_model.save` takes. `_finish` puts the real ones back."""
+    names = safe_keywords(specs) or {key: key for key in sorted(specs)}
+
+    def signature(**given: tf.Tensor) -> Tensors:
+        return body({key: given[name] for key, name in names.items()})
+
+    named = {name: tf.TensorSpec.from_spec(specs[key], name) for key, name in names.items()}
+    return tf.function(signature, autograph=False).get_concrete_function(**named)
+
+
+def _finish(folder: Path, inputs: Mapping[str, Mapping[str, Any]]) -> None:
+    saved = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    meta_graph = saved.meta_graphs[0]
+    for signature, keys in inputs.items():
+        tensors = meta_graph.signature_def[signature].inputs
+        for key, stand_in in safe_keywords(keys).items():
+            tensors[key].CopyFrom(tensors[stand_in])
+            del tensors[stand_in]
+    # Baked seeds go, so that replicas draw apart through the old signatures too.
+    for function in meta_graph.graph_def.library.function:
+        for node in function.node_def:
+            if "seed2" in node.attr:
+                node.attr["seed"].i = node.attr["seed2"].i = 0
+    (folder / "saved_model.pb").write_bytes(saved.SerializeToString(deterministic=True))
+    (folder / "fingerprint.pb").unlink(missing_ok=True)
