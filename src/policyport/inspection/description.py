@@ -8,7 +8,7 @@ from typing import Any
 
 from policyport import nests
 from policyport.array_spec import ArraySpec
-from policyport.errors import SourceError, UnsupportedError
+from policyport.errors import InputError, SourceError, UnsupportedError
 from policyport.inspection import obstacles
 from policyport.inspection.obstacles import EXPORTS, STEP_EXPORTS, Obstacle
 from policyport.inspection.plain_load import plain_load_failures
@@ -20,6 +20,7 @@ from policyport.nests import Nest
 from policyport.runtime.file_backend import FileBackend
 from policyport.runtime.opening import open_backend
 from policyport.source.checkpoints import CheckpointChoice, choose_weights, list_checkpoints
+from policyport.source.damage import RESTORE
 from policyport.source.diagnose import file_problems
 from policyport.source.functions import function_names, signatures
 from policyport.source.guard import UnsafeOp, unsafe_ops
@@ -28,6 +29,9 @@ from policyport.source.places import readable
 from policyport.source.savers import recognise
 from policyport.source.scan import Scan, scan
 from policyport.specs.resolution import SpecDescription, describe
+
+SOURCE_FORMATS = ("saved_model", "upgrade")
+"""Those that can be exported. The others are exports."""
 
 Leaves = Mapping[str, ArraySpec | None]
 """By the way Python would index each. None is a leaf that only running the model can describe."""
@@ -78,14 +82,19 @@ def inspect_policy(path: str | os.PathLike[str], checkpoint: CheckpointChoice = 
     """Raises `SourceError` only if there is no policy at `path`."""
     location = locate(path)
     found = Inspection(location.shown, _format(location))
+    if found.format not in SOURCE_FORMATS and checkpoint not in (None, "saved"):
+        raise InputError(
+            f"{found.path!r} has only the weights that it was exported with.\n"
+            "Leave out --checkpoint, or inspect the SavedModel that it was made from."
+        )
     with _noting_damage(found):
         if location.path.is_file():
-            backend = open_backend(location, checkpoint)
+            backend = open_backend(location)
             assert isinstance(backend, FileBackend)
             _add_manifest(found, backend.manifest)
         else:
             _add_saved_model(found, scan(location), checkpoint)
-    if found.format in ("saved_model", "upgrade"):
+    if found.format in SOURCE_FORMATS:
         found.obstacles = [*_general_obstacles(found), *found.obstacles]
         found.obstacles += obstacles.in_the_installation()
     return found
@@ -104,9 +113,13 @@ def _noting_damage(found: Inspection) -> Iterator[None]:
     try:
         with readable(found.path):
             yield
+        return
     except SourceError as error:
-        if str(error) not in found.problems:
-            found.problems.append(str(error))
+        problem = str(error)
+    except LookupError:
+        problem = f"The graph in {found.path!r} refers to parts that it does not hold. {RESTORE}"
+    if problem not in found.problems:
+        found.problems.append(problem)
 
 
 def _add_saved_model(found: Inspection, stored: Scan, checkpoint: CheckpointChoice) -> None:

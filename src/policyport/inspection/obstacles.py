@@ -12,11 +12,12 @@ EXPORTS = ("tflite", "micro", "onnx", "serving", "upgrade")
 STEP_EXPORTS = EXPORTS[:4]
 _FILES = EXPORTS[:3]
 
+_RARE_SAMPLER = r"\w*Random(Gamma|Poisson|Binomial)\w*"
 # Ops that no lowering covers: a pattern, what such an op does, and the exports that lack it.
 _NOT_LOWERED = (
     (r"StringToHashBucket\w*|SparseCross\w*", "hashes strings", _FILES),
     (r"Parse\w+|Decode\w+|StringToNumber|StringSplit\w*|\w*Regex\w+", "parses strings", _FILES),
-    (r"\w*Random(Gamma|Poisson|Binomial)\w*", "draws with a sampler that they lack", _FILES),
+    (_RARE_SAMPLER, "needs a sampler that only TensorFlow has", _FILES),
     (r"(Eager)?PyFunc\w*", "calls Python code that was not saved", STEP_EXPORTS),
 )
 _EXTRAS = {"micro": "tflite_micro", "onnx": "tf2onnx"}
@@ -32,10 +33,11 @@ def in_the_step(interface: Interface, ops: Collection[str], stochastic: bool) ->
     for pattern, effect, exports in _NOT_LOWERED:
         if found := sorted(op for op in ops if re.fullmatch(pattern, op)):
             yield Obstacle(exports, f"the step {effect} ({', '.join(found)})")
-    if stochastic:
-        yield Obstacle(("micro",), "it has no random ops, so it needs --deterministic")
+    # Such a sampler has no likeliest value either, so --deterministic is no way around it.
+    if stochastic and not any(re.fullmatch(_RARE_SAMPLER, op) for op in ops):
+        yield Obstacle(("micro",), "Micro cannot draw at random, so it needs --deterministic")
     if any(spec.dtype == object for spec in interface.inputs.values()):
-        yield Obstacle(("micro",), "it has no strings")
+        yield Obstacle(("micro",), "Micro has no string tensors")
 
 
 def in_the_installation() -> Iterator[Obstacle]:
