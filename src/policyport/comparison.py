@@ -1,12 +1,13 @@
 """Plays several policies, or all of a Learner's checkpoints, on the same episodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from policyport.errors import SourceError
-from policyport.evaluation import Score, make_env, play
+from policyport.errors import PolicyError, SourceError, UnsupportedError
+from policyport.evaluation import Score, check_fit, make_env, play
 from policyport.manifest import SERVING_FILE
 from policyport.runtime.backend import Backend
 from policyport.runtime.opening import open_backend
@@ -36,6 +37,14 @@ class Comparison:
     """Why each checkpoint that was passed over could not be played."""
 
 
+@dataclass(frozen=True)
+class _Entry:
+    location: Location
+    choices: Sequence[str | int | None]
+    """The weights to play with."""
+    is_series: bool = False
+
+
 class Contest:
     """Making one is quick, so that a wrong path or environment is refused without a wait."""
 
@@ -45,7 +54,7 @@ class Contest:
         # Beside a SavedModel, an export plays with the only weights that it has.
         has_source = not all(map(_is_export, locations))
         self._entries = [
-            (place, [None] if has_source and _is_export(place) else _choices(place, checkpoint))
+            _entry(place, None if has_source and _is_export(place) else checkpoint)
             for place in locations
         ]
         make_env(env).close()
@@ -53,12 +62,12 @@ class Contest:
     @property
     def size(self) -> int:
         """How many sets of weights will play."""
-        return sum(len(choices) for _, choices in self._entries)
+        return sum(len(entry.choices) for entry in self._entries)
 
     @property
     def sources(self) -> list[Path]:
         """What nothing may write to."""
-        return [location.source_path for location, _ in self._entries]
+        return [entry.location.source_path for entry in self._entries]
 
     def run(
         self,
@@ -70,44 +79,69 @@ class Contest:
         on_progress: Callable[[int], None] = lambda ended: None,
     ) -> Comparison:
         """`seed` seeds the episodes and each policy's draws."""
-        score = partial(play, seed=seed, deterministic=deterministic, on_progress=on_progress)
+        score = partial(play, env=self._env, seed=seed, deterministic=deterministic)
+        # All are opened first, so that a misfit is not found after the others have played.
+        backends = [self._open(entry, seed, deterministic, trust) for entry in self._entries]
         results, problems = [], []
-        for location, choices in self._entries:
-            is_series = self._is_ranking and not _is_export(location)
-            first = "saved" if is_series else choices[0]
-            backend = open_backend(location, first, seed=seed, trust=trust)
-            for choice in choices:
+        for entry, backend in zip(self._entries, backends, strict=True):
+            for choice in entry.choices:
                 try:
-                    if is_series:
+                    if entry.is_series:
                         backend.update(choice)
-                except SourceError as error:  # Training may still be writing it.
+                    with _naming(entry.location, choice if entry.is_series else None):
+                        # A new `Policy` starts the seeded draws afresh.
+                        found = score(Policy(backend), episodes=episodes, on_progress=on_progress)
+                    results.append(_result(found, entry.location, backend))
+                except PolicyError as error:
+                    if not entry.is_series:
+                        raise
+                    # Training may still be writing this checkpoint, or may have diverged.
                     problems.append(str(error))
                     on_progress(episodes)
-                    continue
-                # A new `Policy` starts the seeded draws afresh.
-                found = score(Policy(backend), self._env, episodes)
-                results.append(_result(found, location, backend))
         if not results:
             raise SourceError(problems[-1])
         if self._is_ranking:
             results.sort(key=lambda result: (-result.mean_return, -(result.train_step or 0)))
         return Comparison(self._env, seed, tuple(results), tuple(problems))
 
+    def _open(self, entry: _Entry, seed: int, deterministic: bool, trust: bool) -> Backend:
+        weights = "saved" if entry.is_series else entry.choices[0]
+        backend = open_backend(entry.location, weights, seed=seed, trust=trust)
+        with _naming(entry.location):
+            check_fit(Policy(backend), self._env)
+            try:
+                backend.engine(deterministic=deterministic, with_info=False)
+            except UnsupportedError:
+                if deterministic:
+                    raise
+                # A step that runs only as it was saved takes no seed. Its episodes still do.
+                return open_backend(entry.location, weights, trust=trust)
+        return backend
+
+
+@contextmanager
+def _naming(location: Location, train_step: str | int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except PolicyError as error:
+        when = "" if train_step is None else f" at train step {train_step}"
+        raise type(error)(f"{location.shown!r}{when} cannot be played.\n{error}") from error
+
 
 def _is_export(location: Location) -> bool:
     return location.path.is_file() or (location.path / SERVING_FILE).is_file()
 
 
-def _choices(location: Location, checkpoint: str | None) -> list[str | int | None]:
+def _entry(location: Location, checkpoint: str | None) -> _Entry:
     if checkpoint != EVERY_CHECKPOINT:
-        return [checkpoint]
+        return _Entry(location, [checkpoint])
     found = [] if _is_export(location) else list_checkpoints(scan(location))
     if not found:
         raise SourceError(
             f"There is no checkpoints/policy_checkpoint_<step> beside {location.shown!r} to rank."
             "\nGive a policy in a Learner's policies/ folder, or leave out --checkpoint."
         )
-    return [each.train_step for each in found]
+    return _Entry(location, [each.train_step for each in found], is_series=True)
 
 
 def _result(score: Score, location: Location, backend: Backend) -> Result:

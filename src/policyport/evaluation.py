@@ -21,6 +21,10 @@ _MOST_AT_ONCE = 32
 _COLLECTING_AT_ONCE = 8
 _STEP_LIMIT = 10_000
 """For an environment that has no time limit of its own."""
+_OWN_ENVIRONMENT = (
+    "For an environment of your own, name the module that registers it: my_package:MyEnv-v0. "
+    "That must be installed, or on PYTHONPATH."
+)
 
 
 @dataclass(frozen=True)
@@ -79,16 +83,22 @@ def collect_observations(
     return nests.pack(policy.time_step_spec.observation, joined)
 
 
+def check_fit(policy: Policy, env_id: str) -> None:
+    """Raises at once what `play` would raise about the environment's spaces."""
+    with closing(make_env(env_id)) as env:
+        observation_picker(policy.time_step_spec.observation, env.observation_space, env_id)
+        action_fitter(policy.action_spec, env.action_space, env_id)
+
+
 def make_env(env_id: str) -> Any:
     """An environment whose episodes are sure to end."""
     gymnasium = import_extra("gymnasium", "gym")
     try:
         env = gymnasium.make(env_id)
     except Exception as error:  # It runs the environment's own module and constructor.
-        raise InputError(
-            f"Gymnasium cannot make {env_id!r}: {error}\n"
-            "For an environment of your own, name its module too: my_package:MyEnv-v0."
-        ) from error
+        is_unknown = isinstance(error, gymnasium.error.UnregisteredEnv | ModuleNotFoundError)
+        remedy = f"\n{_OWN_ENVIRONMENT}" if is_unknown else ""
+        raise InputError(f"Gymnasium cannot make {env_id!r}: {error}{remedy}") from error
     return env if env.spec.max_episode_steps else gymnasium.wrappers.TimeLimit(env, _STEP_LIMIT)
 
 

@@ -13,6 +13,7 @@ from policyport.export.publish import publish_file
 from policyport.extras import import_extra
 
 _SUFFIXES = (".png", ".svg", ".pdf")
+_MARKERS = "Dos^v"
 
 
 @contextmanager
@@ -34,11 +35,12 @@ def draw(comparison: Comparison) -> Any:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    figure = Figure(figsize=(7, 4), dpi=150, layout="constrained")
-    axes = figure.subplots()
     paths = list(dict.fromkeys(result.path for result in comparison.results))
+    # The legend takes a line for each path.
+    figure = Figure(figsize=(7, 3.8 + 0.2 * len(paths)), dpi=150, layout="constrained")
+    axes = figure.subplots()
     handles = [
-        _draw_path(axes, [result for result in comparison.results if result.path == path], f"C{i}")
+        _draw_path(axes, [result for result in comparison.results if result.path == path], i)
         for i, path in enumerate(paths)
     ]
     legend = figure.legend(handles, map(_drawable, paths), loc="outside lower left", frameon=False)
@@ -54,7 +56,8 @@ def draw(comparison: Comparison) -> Any:
     return figure
 
 
-def _draw_path(axes: Any, results: list[Result], colour: str) -> Any:
+def _draw_path(axes: Any, results: list[Result], index: int) -> Any:
+    colour = f"C{index}"
     results = sorted(results, key=lambda result: result.train_step or 0)
     steps = [result.train_step for result in results]
     means = np.array([result.mean_return for result in results])
@@ -63,7 +66,9 @@ def _draw_path(axes: Any, results: list[Result], colour: str) -> Any:
         axes.axhspan(means[0] - errors[0], means[0] + errors[0], color=colour, alpha=0.15, lw=0)
         return axes.axhline(means[0], color=colour, linestyle="--")
     if len(results) == 1:
-        return axes.errorbar(steps, means, errors, color=colour, fmt="D", capsize=4)
+        # Hollow, because an export lands on its source's point.
+        marker = {"fmt": _MARKERS[index % len(_MARKERS)], "fillstyle": "none", "markersize": 8}
+        return axes.errorbar(steps, means, errors, color=colour, capsize=4, **marker)
     axes.fill_between(steps, means - errors, means + errors, color=colour, alpha=0.2, lw=0)
     return axes.plot(steps, means, "o-", color=colour, markersize=4)[0]
 
