@@ -295,7 +295,7 @@ def evaluate(
     as_json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Play episodes in a Gymnasium environment, and compare returns.
+    """Measure and compare returns in a Gymnasium environment.
 
     Every policy faces the same episodes.
 
@@ -319,9 +319,10 @@ def evaluate(
             if draw:
                 draw(found)
         is_ranked = checkpoint == EVERY_CHECKPOINT
+        flags = ["--deterministic"] * deterministic + ["--trust"] * trust
         terminal.answer(
             comparison_document(found, is_single=len(paths) == 1 and not is_ranked),
-            comparison_page(found, plot, is_ranked=is_ranked),
+            comparison_page(found, plot, is_ranked=is_ranked, flags=flags),
         )
         if found.problems:
             terminal.complain("\n".join(found.problems))

@@ -1,9 +1,10 @@
 """An evaluation's results, for people and for scripts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from policyport.cli.terminal import Line, Page, Row
-from policyport.cli.wording import columns, counted, shell_line, weights_used
+from policyport.cli.wording import columns, counted, export_command, weights_used
 from policyport.comparison import Comparison, Result
 
 
@@ -12,7 +13,10 @@ def comparison_document(found: Comparison, *, is_single: bool) -> Any:
     return {"env": found.env, "seed": found.seed, **vars(found.results[0])} if is_single else found
 
 
-def comparison_page(found: Comparison, plot: str | None, *, is_ranked: bool) -> Page:
+def comparison_page(
+    found: Comparison, plot: str | None, *, is_ranked: bool, flags: Sequence[str]
+) -> Page:
+    """`flags` are those that an export needs in order to act as the policy did here."""
     first = found.results[0]
     yield Line(f"{found.env}, {counted(first.episodes, 'episode')} from seed {found.seed}", "bold")
     if len(found.results) == 1:
@@ -28,8 +32,9 @@ def comparison_page(found: Comparison, plot: str | None, *, is_ranked: bool) -> 
     yield Row("Plot", [] if plot is None else [plot])
     best = next((r for r in found.results if r.weights != "exported"), None)
     if is_ranked and best:
-        words = ["policyport", "convert", best.path, "--checkpoint", str(best.train_step)]
-        yield Row("Next", [shell_line([*words, "-o", "policy.tflite"])], wrap=False)
+        chosen = ["--checkpoint", str(best.train_step), *flags]
+        command = export_command("convert", best.path, "policy.tflite", chosen)
+        yield Row("Next", [command], wrap=False)
 
 
 def _table(results: tuple[Result, ...]) -> Page:

@@ -4,8 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from policyport.cli.terminal import Line, Page, Row
-from policyport.cli.wording import abridged, columns, counted, shell_line, weights_used
-from policyport.inspection.description import Inspection, Leaves
+from policyport.cli.wording import (
+    abridged,
+    columns,
+    counted,
+    export_command,
+    path_argument,
+    shell_line,
+    weights_used,
+)
+from policyport.inspection.description import SOURCE_FORMATS, Inspection, Leaves
 from policyport.inspection.obstacles import EXPORTS
 from policyport.strict_json import plain
 
@@ -16,7 +24,6 @@ _FORMATS = {
     "tflite": "TFLite export",
     "onnx": "ONNX export",
 }
-_SOURCES = ("saved_model", "upgrade")
 _LONGEST_VALUE = 40
 
 
@@ -48,7 +55,7 @@ def inspection_page(found: Inspection, checkpoint: str | None) -> Page:
     elif failures is not None:
         yield Row("Plain load", ["no obstacle found"])
     yield Row("Unsafe", abridged(list(map(str, found.unsafe_ops))), "red")
-    if found.format in _SOURCES:
+    if found.format in SOURCE_FORMATS:
         yield Row("Exports", list(_exports(found)))
     yield Row("Next", list(_next_step(found, checkpoint)), wrap=False)
 
@@ -105,8 +112,8 @@ def _exports(found: Inspection) -> Iterator[str]:
 def _next_step(found: Inspection, checkpoint: str | None) -> Iterator[str]:
     if found.problems:
         return
-    if found.format not in _SOURCES:
-        yield shell_line(["policyport", "verify", "SOURCE", found.path])
+    if found.format not in SOURCE_FORMATS:
+        yield shell_line(["policyport", "verify", "SOURCE", path_argument(found.path)])
         return
     commands = {
         "tflite": ("convert", "policy.tflite"),
@@ -116,4 +123,4 @@ def _next_step(found: Inspection, checkpoint: str | None) -> Iterator[str]:
     if best := next((commands[e] for e in _open_exports(found) if e in commands), None):
         command, output = best
         chosen = ["--checkpoint", checkpoint] if checkpoint else []
-        yield shell_line(["policyport", command, found.path, "-o", output, *chosen])
+        yield export_command(command, found.path, output, chosen)

@@ -12,9 +12,8 @@ from policyport.cli.terminal import Line, Page, Row
 from policyport.cli.wording import abridged, columns, counted, shell_line, weights_used
 from policyport.manifest import SERVING_FILE
 
-if TYPE_CHECKING:  # They import TensorFlow.
+if TYPE_CHECKING:  # It imports TensorFlow.
     from policyport.export.report import Report, Serving
-    from policyport.export.verification import Verification
 
 _MOST_TENSORS = 12
 
@@ -48,7 +47,7 @@ def _facts(report: "Report") -> Page:
     if ops := Counter(report.ops):
         kinds = abridged([f"{count} {op}" for op, count in ops.most_common()], 8)
         yield Row("Ops", [f"{ops.total()}: {', '.join(kinds)}"])
-    yield Row("Verified", list(_findings(report.verification)))
+    yield Row("Verified", list(_findings(report)))
 
 
 def _tensor_cells(specs: Mapping[str, ArraySpec], report: "Report") -> list[tuple[str, ...]]:
@@ -59,10 +58,13 @@ def _tensor_cells(specs: Mapping[str, ArraySpec], report: "Report") -> list[tupl
     return [(key, spec.dtype_name, shape(spec)) for key, spec in specs.items()]
 
 
-def _findings(found: "Verification") -> Iterator[str]:
+def _findings(report: "Report") -> Iterator[str]:
+    found = report.verification
     if found.identical:
         yield "its functions and weights are the source's, and a plain load opens it"
-    if found.largest_error is not None:
+    # The distance between two discrete choices means nothing: their agreement says it all.
+    is_discrete = all(spec.dtype.kind != "f" for spec in report.outputs.values())
+    if found.largest_error is not None and not (is_discrete and found.agreement is not None):
         ties = f", apart from {counted(found.ties, 'tie')}" if found.ties else ""
         yield f"{counted(found.rows, 'step')}, largest error {found.largest_error:.2g}{ties}"
     if found.draws:

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,8 @@ from policyport.errors import PolicyError
 
 FAILED = 1
 _KILLED_BY = 128  # plus the signal's number, as shells report it
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_UNWINDING_SECONDS = 1
 
 
 @contextmanager
@@ -27,7 +30,7 @@ def session(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
             yield terminal
         except typer.Exit:
             raise
-        except (Exception, KeyboardInterrupt) as error:
+        except BaseException as error:  # An environment's code may even call sys.exit.
             if verbose:
                 traceback.print_exc()
             # Not by the exception's class: an interrupted import can end in any.
@@ -85,6 +88,9 @@ def _own_streams(verbose: bool) -> Iterator[tuple[int, int]]:
             log, handler = logging.getLogger("policyport"), logging.StreamHandler()
             stack.callback(log.setLevel, log.level)
             stack.callback(log.removeHandler, handler)
+            # TensorFlow gives the root logger a handler, which would repeat each line.
+            stack.callback(setattr, log, "propagate", log.propagate)
+            log.propagate = False
             log.setLevel(logging.DEBUG)
             log.addHandler(handler)
         sink = err if verbose else stack.enter_context(open(os.devnull, "wb")).fileno()
@@ -94,15 +100,20 @@ def _own_streams(verbose: bool) -> Iterator[tuple[int, int]]:
 
 @contextmanager
 def _interruptions() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM both unwind the command, which removes its drafts. Yields those seen."""
+    """Each signal unwinds the command, which removes its drafts. Yields those seen."""
     received: list[int] = []
+    deaf_until = 0.0
 
     def interrupt(number: int, frame: Any) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
+        nonlocal deaf_until
+        # `timeout` signals twice, and the second must not cut the clean-up short.
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _UNWINDING_SECONDS
+            received.append(number)
+            raise KeyboardInterrupt
 
     with ExitStack() as stack:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 stack.callback(signal.signal, number, signal.signal(number, interrupt))
         yield received

@@ -12,6 +12,8 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.text import Text
 
+from policyport.errors import ExportError
+
 STDOUT, STDERR = 1, 2
 _LABEL_WIDTH = 13
 _NARROWEST = 30
@@ -50,20 +52,26 @@ class Terminal:
         if self.as_json:
             from policyport.strict_json import dumps
 
-            _write(self.out, [Text(dumps(document, indent=2))])
+            lines = [Text(dumps(document, indent=2))]
         else:
             width = os.get_terminal_size(self.out).columns if os.isatty(self.out) else None
-            _write(self.out, [line for part in page for line in _lay_out(part, width)])
+            lines = [line for part in page for line in _lay_out(part, width)]
+        try:
+            _write(self.out, lines)
+        except OSError as error:
+            raise ExportError(f"Standard output cannot be written: {error.strerror}.") from error
 
     def fail(self, kind: str, message: str) -> None:
         self.complain(message)
         if self.as_json:
             document = {"error": {"type": kind, "message": message}}
-            _write(self.out, [Text(json.dumps(document, indent=2))])
+            with suppress(OSError):  # It may be the very failure.
+                _write(self.out, [Text(json.dumps(document, indent=2))])
 
     def complain(self, message: str) -> None:
         first, *rest = map(printable, message.split("\n"))
-        _write(self.err, [Text.assemble(("Error: ", "bold red"), first), *map(Text, rest)])
+        with suppress(OSError):  # There is nowhere left to say so.
+            _write(self.err, [Text.assemble(("Error: ", "bold red"), first), *map(Text, rest)])
 
 
 def printable(text: str) -> str:
@@ -71,16 +79,19 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def encoding() -> str:
+    """`sys.stdout` is None in a process that began without one."""
+    return getattr(sys.stdout, "encoding", None) or "utf-8"
+
+
 def text_stream(descriptor: int) -> TextIO:
     """Closing it leaves `descriptor` open."""
-    return open(
-        descriptor, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False
-    )
+    return open(descriptor, "w", encoding=encoding(), errors="backslashreplace", closefd=False)
 
 
 def divert(target: int, *descriptors: int) -> None:
     """Whatever is written to `descriptors` from now on, by C++ too, goes where `target` leads."""
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):
             stream.flush()
     for descriptor in descriptors:

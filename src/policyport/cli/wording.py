@@ -2,12 +2,12 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich.cells import cell_len
 
-from policyport.cli.terminal import printable
+from policyport.cli.terminal import encoding, printable
 
 _MOST_SHOWN = 6
 
@@ -40,14 +40,26 @@ def weights_used(origin: str, train_step: int | None) -> str:
     return f"{step}, {names.get(origin, f'from {origin}')}"
 
 
+def export_command(command: str, source: str, output: str, flags: Sequence[str] = ()) -> str:
+    """One that works from here, even if that is inside the source, which is never written to."""
+    folder = Path(os.path.realpath(source))
+    if Path.cwd().is_relative_to(folder):
+        output = os.path.relpath(folder.parent / output)
+    return shell_line(["policyport", command, path_argument(source), "-o", output, *flags])
+
+
+def path_argument(path: str) -> str:
+    """Spelled so that it is not taken for a flag."""
+    return os.path.join(os.curdir, path) if path.startswith("-") else path
+
+
 def shell_line(words: Iterable[str]) -> str:
     """A command that can be pasted, even if a word cannot be printed as it is."""
     return " ".join(map(_shell_word, words))
 
 
 def _shell_word(word: str) -> str:
-    encoding = sys.stdout.encoding
-    if word.isprintable() and word.encode(encoding, "replace").decode(encoding) == word:
+    if word.isprintable() and word.encode(encoding(), "replace").decode(encoding()) == word:
         return shlex.quote(word)
     spelled = (
         chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
