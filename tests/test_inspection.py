@@ -84,14 +84,14 @@ def test_why_a_plain_load_fails(case, failure):
     [
         ("tf2.1.0/sac_actor", "micro", "needs --deterministic"),
         ("tf2.1.0/table_vocabulary_file", "micro", "no string tensors"),
-        ("tf2.1.0/actor_beta", "tflite", "(RandomGamma)"),
+        ("tf2.1.0/actor_beta", "micro", "(RandomGamma)"),
         ("tf2.0.0/input_fn_example", "tflite", "parses strings (ParseExample)"),
     ],
 )
 def test_what_stands_in_the_way_of_an_export(case, export, reason):
     found = inspect_case(case)
     assert reason in reasons(found, export)[0]
-    assert reasons(found, "serving") == []
+    assert reasons(found, "tflite" if export == "micro" else "serving") == []
 
 
 def test_a_learners_weights(tmp_path):

@@ -39,7 +39,7 @@ def test_nests_are_aligned_by_width_and_abridged(cli):
 
 
 def test_the_next_step_goes_around_obstacles(cli):
-    rows = cli("inspect testdata/tf2.1.0/actor_beta").rows
+    rows = cli("inspect testdata/tf2.0.0/input_fn_example").rows
     assert rows["Exports"][0] == "serving, upgrade: no obstacle found"
     assert rows["Next"][0].startswith("policyport export-serving ")
 

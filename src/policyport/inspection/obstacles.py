@@ -12,12 +12,12 @@ EXPORTS = ("tflite", "micro", "onnx", "serving", "upgrade")
 STEP_EXPORTS = EXPORTS[:4]
 _FILES = EXPORTS[:3]
 
-_RARE_SAMPLER = r"\w*Random(Gamma|Poisson|Binomial)\w*"
 # Ops that no lowering covers: a pattern, what such an op does, and the exports that lack it.
 _NOT_LOWERED = (
     (r"StringToHashBucket\w*|SparseCross\w*", "hashes strings", _FILES),
     (r"Parse\w+|Decode\w+|StringToNumber|StringSplit\w*|\w*Regex\w+", "parses strings", _FILES),
-    (_RARE_SAMPLER, "needs a sampler that only TensorFlow has", _FILES),
+    (r"\w*Random(Poisson|Binomial)\w*", "needs a sampler that only TensorFlow has", _FILES),
+    (r"\w*RandomGamma\w*", "draws from a gamma, and so has no greedy form", ("micro",)),
     (r"(Eager)?PyFunc\w*", "calls Python code that was not saved", STEP_EXPORTS),
 )
 _EXTRAS = {"micro": "tflite_micro", "onnx": "tf2onnx"}
@@ -30,11 +30,12 @@ class Obstacle:
 
 
 def in_the_step(interface: Interface, ops: Collection[str], stochastic: bool) -> Iterator[Obstacle]:
+    blocked: set[str] = set()
     for pattern, effect, exports in _NOT_LOWERED:
         if found := sorted(op for op in ops if re.fullmatch(pattern, op)):
+            blocked.update(exports)
             yield Obstacle(exports, f"the step {effect} ({', '.join(found)})")
-    # Such a sampler has no likeliest value either, so --deterministic is no way around it.
-    if stochastic and not any(re.fullmatch(_RARE_SAMPLER, op) for op in ops):
+    if stochastic and "micro" not in blocked:
         yield Obstacle(("micro",), "Micro cannot draw at random, so it needs --deterministic")
     if any(spec.dtype == object for spec in interface.inputs.values()):
         yield Obstacle(("micro",), "Micro has no string tensors")
