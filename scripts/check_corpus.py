@@ -48,6 +48,12 @@ def check_serving(recording: Recording, scratch: Path) -> None:
     recording.check(load_policy(scratch / "serving"), exported=True)
 
 
+def check_on_server(recording: Recording, scratch: Path) -> None:
+    from tests.served import check_served
+
+    check_served(recording, scratch / "serving" / "1")
+
+
 def check_upgrade(recording: Recording, scratch: Path) -> None:
     from policyport import load_policy, upgrade
 
@@ -122,7 +128,7 @@ ROUTES = {
     "load": Column("Load", (Stage(check_load),)),
     "tflite": Column("TFLite", (Stage(partial(check_conversion, ".tflite")),)),
     "onnx": Column("ONNX", (Stage(partial(check_conversion, ".onnx")),)),
-    "serving": Column("Serving", (Stage(check_serving),)),
+    "serving": Column("Serving", (Stage(check_serving), Stage(check_on_server, "server"))),
     "upgrade": Column("Upgrade", (Stage(check_upgrade), Stage(load_upgrade_bare, "bare"))),
 }
 PEERS = [

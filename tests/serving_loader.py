@@ -2,22 +2,13 @@
 
 It is for a process that never imports Python TensorFlow, so no type spec is registered, as in a
 model server.
-
-    python -m tests.serving_loader VERSION_DIR... [--requests IN.pickle --responses OUT.pickle]
-
-loads each folder and replays its warm-up requests. IN maps a folder to a list of steps, each a
-dict of arrays for `serving_default`; OUT gets the outputs in the same form. A step without a
-`state_<i>` takes the `next_state_<i>` of the step before.
 """
 
-import argparse
 import ctypes
 import functools
 import importlib.util
-import pickle
 import struct
-import sys
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
@@ -166,15 +157,6 @@ def warmup_requests(folder):
         yield signature or DEFAULT_SIGNATURE, inputs
 
 
-def run_steps(servable, steps):
-    """Yields each step's outputs, carrying the state."""
-    state = {}
-    for step in steps:
-        outputs = servable.run(state | step)
-        state = {k.removeprefix("next_"): v for k, v in outputs.items() if k.startswith("next_")}
-        yield outputs
-
-
 def _fields(message, number):
     fields = UnknownFieldSet(Empty.FromString(message))
     return [field.data for field in fields if field.field_number == number]
@@ -247,32 +229,3 @@ def _array(tensor):
         for address in range(start, start + int(np.prod(shape)) * _STRING_SIZE, _STRING_SIZE)
     ]
     return np.array(items, object).reshape(shape)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", metavar="VERSION_DIR")
-    parser.add_argument("--requests", type=Path)
-    parser.add_argument("--responses", type=Path)
-    options = parser.parse_args()
-    requests = pickle.loads(options.requests.read_bytes()) if options.requests else {}
-    requests = {Path(folder): steps for folder, steps in requests.items()}
-
-    responses = {}
-    for folder in options.folders:
-        try:
-            with closing(Servable(folder)) as servable:
-                count = len(servable.warm_up())
-                responses[folder] = list(run_steps(servable, requests.get(Path(folder), ())))
-            print(f"{folder}: {count} warm-up requests, {len(responses[folder])} steps")
-        except ServingError as error:
-            print(f"{folder}: FAILED: {error}")
-    if options.responses:
-        options.responses.write_bytes(pickle.dumps(responses))
-    if "tensorflow" in sys.modules:
-        sys.exit("TensorFlow's Python package was imported, which a model server lacks.")
-    sys.exit(responses.keys() != set(options.folders))
-
-
-if __name__ == "__main__":
-    main()

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 from policyport import tf_private
 
@@ -127,3 +128,18 @@ def test_component_spec_and_value():
 
     assert tf.nest.flatten(result, expand_composites=True) == [4]
     assert tf.type_spec_from_value(result) == BoxSpec("key") != BoxSpec("other")
+
+
+@pytest.mark.parametrize(("float_ops", "dtype"), [([], np.int8), (["FULLY_CONNECTED"], np.float32)])
+def test_calibrate_and_quantize_calibrated(float_ops, dtype):
+    layer = tf.function(lambda x: x @ np.eye(4, 3, dtype="f"), autograph=False)
+    function = layer.get_concrete_function(tf.TensorSpec((1, 4)))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], layer)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: [[np.ones((1, 4), "f")]]
+
+    content = tf_private.quantize_calibrated(tf_private.calibrate(converter), float_ops)
+
+    interpreter = Interpreter(model_content=content)
+    [weights] = [t for t in interpreter.get_tensor_details() if list(t["shape"]) == [3, 4]]
+    assert weights["dtype"] == dtype

@@ -139,7 +139,12 @@ def shared_array(tensor: tf.Tensor) -> Any:
     return tensor._numpy()
 
 
-def convert_to_int8(converter: Any, float_ops: Sequence[str]) -> bytes:
-    """Calibrates and quantises as `converter.convert()` would, but leaves `float_ops` alone."""
+def calibrate(converter: Any) -> bytes:
+    """The first half of an int8 conversion: a float model with each tensor's range noted."""
     converter._experimental_calibrate_only = True
-    return lite_convert.mlir_quantize(converter.convert(), denylisted_ops=list(float_ops))
+    return converter.convert()
+
+
+def quantize_calibrated(content: bytes, float_ops: Sequence[str]) -> bytes:
+    """The second half, which here leaves `float_ops` alone."""
+    return lite_convert.mlir_quantize(content, denylisted_ops=list(float_ops))

@@ -15,7 +15,7 @@ from policyport.export.refusal import cannot_lower
 from policyport.export.report import Micro, Report, make_report
 from policyport.export.verification import Verification
 from policyport.graph.lowering import lower
-from policyport.graph.passes.lower_for_runtimes import FOR_LITERT
+from policyport.graph.passes.lower_for_runtimes import FOR_LITERT, FOR_ONNX
 from policyport.runtime.file_backend import FileBackend
 from policyport.runtime.saved_backend import SavedBackend
 
@@ -62,7 +62,7 @@ def convert_in_memory(source: SavedBackend, suffix: str, options: ConvertOptions
     check = Check(
         source, manifest, options.observations, options.env, options.min_agreement, options.seed
     )
-    graph = lower(plan.graph, plan.weights, {} if suffix == ".onnx" else FOR_LITERT)
+    graph = lower(plan.graph, plan.weights, FOR_ONNX if suffix == ".onnx" else FOR_LITERT)
     if suffix == ".onnx":
         model = onnx.to_onnx_model(graph, manifest)
         content, ops = model.SerializeToString(), onnx.count_ops(model)

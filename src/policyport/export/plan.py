@@ -15,6 +15,7 @@ from policyport.graph.passes.fix_batch_size import fix_batch_size
 from policyport.graph.passes.lift_state import lift_state, lift_state_of_first_row, remembered_keys
 from policyport.graph.passes.reseed import reseed
 from policyport.graph.streamlining import streamline
+from policyport.interface import Interface
 from policyport.manifest import Manifest
 from policyport.runtime.saved_backend import SavedBackend
 
@@ -57,6 +58,7 @@ def plan_export(
     if remembered:
         lifted = [spec for name, spec in graph.inputs.items() if name not in interface.inputs]
         interface = replace(interface, state=(interface.state, tuple(lifted)))
+    _check_shapes(graph, interface)
     needed = {*interface.required_inputs, *graph.used_inputs}
     inputs = {n: spec for n, spec in interface.inputs.items() if n in needed or n in original_keys}
     options = {"deterministic": deterministic, "batch_size": batch_size, **other_options}
@@ -77,6 +79,17 @@ def plan_export(
         options={name: value for name, value in options.items() if value},
     )
     return Plan(replace(graph, inputs=inputs), weights, manifest)
+
+
+def _check_shapes(graph: Graph, interface: Interface) -> None:
+    for name, spec in interface.outputs.items():
+        shape = graph.outputs[name].shape
+        if shape is not None and (shape[:1] != (graph.rows,) or not spec.fits(shape[1:])):
+            shown = tuple("batch" if size < 0 else size for size in shape)
+            raise UnsupportedError(
+                f"This policy cannot be exported: its {name} has the shape {shown}, which is not "
+                f"one {spec.shape} for each row of a batch.\nTry --batch-size 1."
+            )
 
 
 def _original_keys(source: SavedBackend, signature: str) -> Mapping[str, str]:

@@ -1,5 +1,7 @@
 """`verify`: holds an export that already exists against a source."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from policyport.errors import InputError, VerificationError
@@ -26,7 +28,9 @@ def recheck(
 ) -> Report:
     if is_upgraded(location.path):
         verification = verify_upgrade(source, location, trust=trust)
-        return make_report(location.path, "upgrade", source, None, verification)
+        return _as_given(
+            make_report(location.path, "upgrade", source, None, verification), location
+        )
     export = open_backend(location, "saved", trust=trust)
     if isinstance(export, FileBackend):
         format, engine = (
@@ -52,4 +56,9 @@ def recheck(
             f"{error}\nIts manifest names another policy or other weights (train step "
             f"{manifest.train_step}; the source's is {source.train_step()}). Try --checkpoint."
         ) from error
-    return make_report(location.path, format, source, manifest, verification)
+    return _as_given(make_report(location.path, format, source, manifest, verification), location)
+
+
+def _as_given(report: Report, location: Location) -> Report:
+    """Its real path may be that of an unpacked archive."""
+    return replace(report, path=Path(location.shown))

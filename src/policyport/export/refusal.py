@@ -20,7 +20,7 @@ def cannot_lower(
     remedies = []
     if any("random" in op.lower() or op == "Multinomial" for op in ops):
         remedies.append("--deterministic exports the greedy policy, which draws nothing.")
-    if target == "TFLite Micro":
+    if target.startswith("TFLite Micro"):
         remedies.append("Without --micro, the file has all of LiteRT's ops.")
     remedies.append("`policyport export-serving` keeps every TensorFlow op.")
     return UnsupportedError("\n".join([cause, *lines, *remedies]))

@@ -45,7 +45,8 @@ def write_version(
     save_for_serving(source.model, plan, version.draft)
     (version.draft / SERVING_FILE).parent.mkdir()
     (version.draft / SERVING_FILE).write_text(plan.manifest.to_json())
-    batches = [check.first_step(rows) for rows in {plan.manifest.batch_size or n for n in (1, 8)}]
+    sizes = [plan.manifest.batch_size] if plan.manifest.batch_size else [1, 8]
+    batches = [check.first_step(rows) for rows in sizes]
     write_serving_files(version, plan.manifest, batches)
     served = ServingBackend(load_model(locate(version.draft), "saved", trust=source.model.trusted))
     ops = Counter(n.op for n in plan.graph.nodes if n.op not in ("Const", "Input", "Weight"))

@@ -20,6 +20,7 @@ from policyport.source.protos import SavedModel
 from policyport.source.structures import Opaque
 
 Tensors = dict[str, tf.Tensor]
+_SCOPE = "step"
 
 
 def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
@@ -64,7 +65,7 @@ def _step(model: Model, plan: Plan) -> Any:
         for node in emitted.fed:
             fed[emitted.name(node.output)] = model.variables[node.attrs["key"]].value()
         wanted = [emitted.name(tensor) for tensor in graph.outputs.values()]
-        results = tf.graph_util.import_graph_def(emitted.graph_def, fed, wanted, name="step")
+        results = tf.graph_util.import_graph_def(emitted.graph_def, fed, wanted, name=_SCOPE)
         outputs = {}
         for (name, spec), tensor in zip(output_specs.items(), results, strict=True):
             outputs[name] = tf.identity(tf.cast(tensor, SERVED_TYPES.get(spec.dtype, spec.dtype)))
@@ -97,10 +98,12 @@ def _finish(folder: Path, inputs: Mapping[str, Mapping[str, Any]]) -> None:
         for key, stand_in in safe_keywords(keys).items():
             tensors[key].CopyFrom(tensors[stand_in])
             del tensors[stand_in]
-    # Baked seeds go, so that replicas draw apart through the old signatures too.
     for function in meta_graph.graph_def.library.function:
-        for node in function.node_def:
-            if "seed2" in node.attr:
+        for index, node in reversed(list(enumerate(function.node_def))):
+            if node.op == "Placeholder" and node.name.startswith(f"{_SCOPE}/"):
+                del function.node_def[index]  # Importing the step left it behind, unused.
+            elif "seed2" in node.attr:
+                # Baked seeds go, so that replicas draw apart through the old signatures too.
                 node.attr["seed"].i = node.attr["seed2"].i = 0
     (folder / "saved_model.pb").write_bytes(saved.SerializeToString(deterministic=True))
     (folder / "fingerprint.pb").unlink(missing_ok=True)

@@ -54,11 +54,22 @@ def to_tflite_model(
     try:
         with eager_on_cpu(), quiet_tensorflow():
             if quantize == "int8":
-                return unpack(tf_private.convert_to_int8(converter, _FLOAT_OPS))
+                return _layers_in_int8(unpack(tf_private.calibrate(converter)))
             return unpack(converter.convert())
     except Exception as error:  # The converter's own error class is private.
         ops = set(re.findall(r"'tf\.(\w+)' op is neither a custom op nor a flex op", str(error)))
         raise cannot_lower("TFLite", ops, graph, str(error)) from error
+
+
+def _layers_in_int8(calibrated: schema.ModelT) -> schema.ModelT:
+    # The quantiser would hand a float op's range, such as a mask's -3e38, back to the layer before.
+    for graph in calibrated.subgraphs:
+        layers = [op for op in graph.operators if operator_name(calibrated, op) in _INT8_OPS]
+        quantized = {index for op in layers for index in (*op.inputs, *op.outputs)}
+        for index, tensor in enumerate(graph.tensors):
+            if index not in quantized:
+                tensor.quantization = None
+    return unpack(tf_private.quantize_calibrated(pack(calibrated), _FLOAT_OPS))
 
 
 def _in_order(graph: Graph, batches: Iterable[Batch]) -> Iterator[list[np.ndarray]]:

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from policyport.errors import UnsupportedError
-from policyport.graph.ir import Body, Node, Tensor
+from policyport.graph.ir import Body, Node, Tensor, walk
 from policyport.graph.ops import cast, const, decode_attr, make_node, op, output_groups
+from policyport.graph.sessions import evaluate
 
 _PASS_THROUGH = {
     *("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot"),
@@ -32,6 +33,7 @@ class Importer:
     def __init__(self, functions: Mapping[str, Any], *, in_body: bool = False) -> None:
         self._functions = functions
         self._in_body = in_body
+        self._filled: dict[Tensor, Tensor] = {}
         self.written: dict[Tensor, Tensor] = {}
 
     def read(
@@ -122,7 +124,13 @@ class Importer:
                 # A `tf.random.Generator` would replay its saved stream in every process.
                 bounds = const(0, tf.int64), const(2**62, tf.int64)
                 return [op("RandomUniformInt", [3], *bounds)]
+            case "LookupTableImportV2" if _fills_table_with_constants(node):
+                # Old feature columns fill their table again in every step.
+                contents = {"contents": evaluate(inputs[1:])}
+                self._filled[inputs[0]] = Node("Table", (), contents, (tf.resource,)).output
+                return []
             case "LookupTableFindV2" | "LookupTableSizeV2" if inputs[0].op == "Table":
+                node.inputs = (self._filled.get(inputs[0], inputs[0]), *inputs[1:])
                 return node.outputs
         declared = tf.nest.flatten(list(attrs.values()))
         if (
@@ -171,6 +179,12 @@ class Importer:
                 passed, arguments, updates, result.outputs, strict=True
             )
         ]
+
+
+def _fills_table_with_constants(node: Node) -> bool:
+    table, *contents = node.inputs
+    sources = {each.op for each in walk(contents) if each.is_draw or not each.inputs}
+    return table.op == "Table" and sources == {"Const"}
 
 
 def _in_program_order(node_defs: Sequence[Any], skip: Mapping[str, Any]) -> Iterator[Any]:

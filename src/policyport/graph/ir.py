@@ -2,8 +2,8 @@
 
 There are no control edges, so whatever the outputs do not reach (assertions, logging) is gone.
 Besides TensorFlow's ops there are four sources: `Input` (by name), `Weight` (a variable's value
-before the step, by checkpoint key), `Table` (a lookup table's handle) and `Argument` (of a
-loop's or branch's body). The new value of a variable that the step writes is an output.
+before the step, by checkpoint key), `Table` (a lookup table's handle or contents) and `Argument`
+(of a loop's or branch's body). The new value of a variable that the step writes is an output.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

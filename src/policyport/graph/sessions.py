@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from policyport.graph.emitting import Emitted
+from policyport.graph.ir import Graph, Tensor
 from policyport.tf_private import session_callable
 
 
@@ -30,3 +32,10 @@ def runner(
 ) -> Callable[[Sequence[Any]], list[Any]]:
     call = session_callable(session, feeds, fetches)
     return lambda arrays: call(arrays, None)
+
+
+def evaluate(tensors: Sequence[Tensor]) -> list[Any]:
+    """The values of tensors that depend on constants alone."""
+    emitted = Emitted(Graph({}, {}), tensors)
+    fetches = [emitted.add_output(tensor) for tensor in tensors]
+    return runner(open_session(emitted.graph_def), [], fetches)([])

@@ -47,6 +47,12 @@ class FileEngine(Engine):
         idle.append(runner)
         return outputs
 
+    def _check_shapes(self, stored: list[list[int | None]]) -> None:
+        """`stored` are the file's own input shapes, with None for a free axis."""
+        specs = self.manifest.interface.inputs
+        if stored != [[self.batch_size, *specs[name].shape] for name in self.inputs]:
+            raise ValueError("its manifest describes other inputs than it has")
+
     def _next_seed(self, bits: int) -> int:
         """Never 0, which means "no seed"."""
         self._seeds = self._seeds or np.random.default_rng(self._seed)

@@ -39,7 +39,9 @@ class LiteRTEngine(FileEngine):
         inputs = [signature.get_input_details()[key] for key in self.manifest.inputs.values()]
         outputs = [signature.get_output_details()[key] for key in self.manifest.outputs.values()]
         del signature  # The interpreter refuses to run while anything else refers to its tensors.
-        is_ragged = any(-1 in tensor["shape_signature"][1:] for tensor in inputs)
+        stored = [[None if n < 0 else n for n in tensor["shape_signature"]] for tensor in inputs]
+        self._check_shapes(stored)
+        is_ragged = any(None in shape[1:] for shape in stored)
 
         def resize(shapes: list[Any]) -> None:
             for tensor, shape in zip(inputs, shapes, strict=True):

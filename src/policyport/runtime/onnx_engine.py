@@ -53,6 +53,8 @@ class OnnxEngine(FileEngine):
 
     def _runner(self, session: Any) -> Runner:
         inputs, outputs = list(self.manifest.inputs.values()), list(self.manifest.outputs.values())
+        shapes = {tensor.name: tensor.shape for tensor in session.get_inputs()}
+        self._check_shapes([[n if type(n) is int else None for n in shapes[i]] for i in inputs])
         types = {t.name: t.type for t in (*session.get_inputs(), *session.get_outputs())}
         has_text = "tensor(string)" in [types[name] for name in inputs + outputs]
 

@@ -27,7 +27,7 @@ def open_backend(
         if checkpoint not in (None, "saved") or device.upper() != "CPU":
             raise InputError(
                 f"{location.shown!r} runs on the CPU with the weights that it was exported with.\n"
-                "Leave out `checkpoint` and `device`, or load the SavedModel."
+                "To choose a checkpoint or a device, give the SavedModel instead."
             )
         with readable(location.shown):
             content = location.path.read_bytes()

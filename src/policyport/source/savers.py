@@ -25,17 +25,17 @@ def recognise(scan: Scan) -> Convention:
                 return convention
     except (ValueError, TypeError, LookupError) as error:
         raise SourceError(
-            f"{scan.location.shown} describes its functions or specs in a way that makes no "
+            f"{scan.location.shown!r} describes its functions or specs in a way that makes no "
             f"sense ({error}).\nThe files are damaged: restore them from a good copy."
         ) from error
     names = function_names(scan)
     if not names and tf_agents.looks_like_agent(scan):
         raise SourceError(
-            f"{scan.location.shown} holds a TF-Agents agent or policy, but no `action` function."
+            f"{scan.location.shown!r} holds a TF-Agents agent or policy, but no `action` function."
             f"\n{_USE_POLICY_SAVER}"
         )
     raise UnsupportedError(
-        f"{scan.location.shown} has no `action`, no `__call__` and no single signature, so "
+        f"{scan.location.shown!r} has no `action`, no `__call__` and no single signature, so "
         f"there is no telling how it acts.\nIts functions: {_listed(names)}. "
         f"Its signatures: {_listed(signatures(scan))}.\n"
         f"Call them through `policy.saved_model`. {_USE_POLICY_SAVER}"

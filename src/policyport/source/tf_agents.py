@@ -83,7 +83,7 @@ def _read_specs_file(scan: Scan) -> StructuredValue:
                 return text_format.Parse(path.read_text("utf-8-sig"), StructuredValue())
             except (text_format.ParseError, UnicodeError, RecursionError) as error:
                 raise SourceError(
-                    f"{path.name} in {scan.location.shown} is damaged ({str(error)[:120]!r}).\n"
+                    f"{path.name} in {scan.location.shown!r} is damaged ({str(error)[:120]!r}).\n"
                     "Restore it from a good copy, or delete it: only the bounds are lost."
                 ) from error
     return StructuredValue()

@@ -21,14 +21,18 @@ def embed_tables(graph: Graph, *, portable: bool) -> Graph:
 def _embed(node: Node, portable: bool) -> Tensor | None:
     if not node.op.startswith("LookupTable"):
         return None
-    handle = node.inputs[0].node.attrs["handle"]
+    table = node.inputs[0].node.attrs
     if node.op == "LookupTableSizeV2":
-        return const(tf.raw_ops.LookupTableSizeV2(table_handle=handle).numpy())
+        if "contents" in table:
+            return const(len(set(table["contents"][0])), tf.int64)
+        return const(tf.raw_ops.LookupTableSizeV2(table_handle=table["handle"]).numpy())
     _, queries, default = node.inputs
-    contents = tf.raw_ops.LookupTableExportV2(
-        table_handle=handle, Tkeys=queries.dtype, Tvalues=default.dtype
+    keys, values = table.get("contents") or (
+        tensor.numpy()
+        for tensor in tf.raw_ops.LookupTableExportV2(
+            table_handle=table["handle"], Tkeys=queries.dtype, Tvalues=default.dtype
+        )
     )
-    keys, values = (tensor.numpy() for tensor in contents)
     # A dense hash table lists its keys as a column, and its values too.
     keys, values = keys.ravel(), values.reshape(len(keys), *(default.shape or ()))
     if not len(keys):

@@ -58,6 +58,12 @@ def _gather_known_rows(node: Node) -> Tensor | None:
     return op("Reshape", _join(parts, 0), const(np.array(node.shapes[0], np.int32)))
 
 
+def _mirrored(node: Node) -> Tensor:
+    """tf2onnx would recognise dropout by its `GreaterEqual`, and switch it off."""
+    return op("LessEqual", *node.inputs[::-1])
+
+
+FOR_ONNX: Lowerings = {"GreaterEqual": _mirrored}
 FOR_LITERT: Lowerings = {"Mul": _times_zero}
 FOR_MICRO: Lowerings = {
     "ConcatV2": lambda node: _join(list(node.inputs[:-1]), node.inputs[-1]),

@@ -1,0 +1,159 @@
+"""The check that every export passes must fail on each way in which an export can be wrong."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+
+from policyport import convert, export_serving, load_policy, upgrade, verify
+from policyport.errors import InputError, VerificationError
+from policyport.export import statistics, tflite
+from policyport.flatbuffer import operator_name, pack, unpack
+from tests.recordings import Recording
+
+DQN = Recording.named("tf2.3.0/dqn_greedy")
+
+
+def corrupt_a_weight(model):
+    graph = model.subgraphs[0]
+    layer = [op for op in graph.operators if operator_name(model, op) == "FULLY_CONNECTED"][-1]
+    buffer = model.buffers[graph.tensors[layer.inputs[1]].buffer]
+    weights = np.frombuffer(bytes(buffer.data), np.float32).copy()
+    weights[np.argmax(abs(weights))] *= 0.5
+    buffer.data = weights.view(np.uint8)
+
+
+def swap_states(model):
+    action, hidden, cell = model.subgraphs[0].outputs
+    model.subgraphs[0].outputs = [action, cell, hidden]
+
+
+def kill_the_sampler(model):
+    """Leaves the op in place, but gives its readers a constant."""
+    graph = model.subgraphs[0]
+    [draw] = [op for op in graph.operators if operator_name(model, op).startswith("RANDOM")]
+    model.buffers.append(schema.BufferT(np.float32([0.3]).view(np.uint8)))
+    graph.tensors.append(schema.TensorT([], schema.TensorType.FLOAT32, len(model.buffers) - 1))
+    for op in graph.operators:
+        op.inputs = [len(graph.tensors) - 1 if i == draw.outputs[0] else i for i in op.inputs]
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("tf2.6.5/td3_actor", corrupt_a_weight, "action: .* where the source gives"),
+        ("tf2.3.0/dqn_greedy", corrupt_a_weight, "action: .* where the source gives"),
+        ("tf2.1.0/drqn", swap_states, "next_state_0: .* where the source gives"),
+        ("tf2.1.0/ppo_continuous_collect", kill_the_sampler, "draws of action differ"),
+    ],
+)
+def test_a_wrong_export_is_never_written(name, spoil, message, tmp_path, monkeypatch):
+    convert_rightly = tflite.to_tflite_model
+
+    def convert_wrongly(*arguments):
+        model = convert_rightly(*arguments)
+        spoil(model)
+        return model
+
+    monkeypatch.setattr(tflite, "to_tflite_model", convert_wrongly)
+    with pytest.raises(VerificationError, match=message):
+        convert(Recording.named(name).path, tmp_path / "policy.tflite")
+    assert not any(tmp_path.iterdir())
+
+
+def test_verify_notices_damage_after_the_fact(tmp_path):
+    path = convert(DQN.path, tmp_path / "policy.tflite").path
+    assert verify(DQN.path, path).verification.rows == 228
+
+    model = unpack(path.read_bytes())
+    corrupt_a_weight(model)
+    path.write_bytes(pack(model))
+
+    with pytest.raises(VerificationError, match="where the source gives"):
+        verify(DQN.path, path)
+
+
+@pytest.mark.parametrize(
+    ("write", "output"), [(convert, "p.tflite"), (export_serving, "base"), (upgrade, "upgraded")]
+)
+def test_verify_tells_weights_apart(write, output, tmp_path):
+    checkpoint = DQN.folder / "checkpoint"
+    report = write(DQN.path, tmp_path / output, checkpoint=checkpoint)
+
+    assert report.weights == str(checkpoint)
+    assert verify(DQN.path, tmp_path / output, checkpoint=checkpoint).format == report.format
+    with pytest.raises(VerificationError, match="weights"):
+        verify(DQN.path, tmp_path / output)
+
+
+def test_verify_with_its_arguments_swapped(tmp_path):
+    path = convert(DQN.path, tmp_path / "policy.tflite").path
+    with pytest.raises(InputError, match="cannot be the source"):
+        verify(path, DQN.path)
+
+
+class NearTie(tf.Module):
+    """Two scores that differ by rounding alone, which each runtime does in its own way."""
+
+    def __init__(self):
+        self.weights = tf.Variable(np.random.default_rng(0).normal(size=(64, 1)).astype("f"))
+
+    @tf.function(input_signature=[tf.TensorSpec((None, 64))])
+    def __call__(self, x):
+        forwards, backwards = x @ self.weights, x[:, ::-1] @ self.weights[::-1]
+        return tf.argmax(tf.concat([forwards, backwards], 1), 1)
+
+
+def test_a_tie_is_no_mismatch(tmp_path):
+    tf.saved_model.save(NearTie(), str(tmp_path / "policy"))
+    assert convert(tmp_path / "policy", tmp_path / "policy.tflite").verification.ties > 0
+
+
+def test_observations_from_files(tmp_path):
+    recording = Recording.named("tf2.3.0/dqn_masked")
+    policy, observation = load_policy(recording.path), recording.time_steps[0].observation
+    np.savez(tmp_path / "whole.npz", **observation)
+    np.savez(tmp_path / "part.npz", mask=observation["mask"], other=[])
+    np.save(tmp_path / "pickled.npy", observation)
+
+    report = convert(policy, tmp_path / "a.tflite", observations=tmp_path / "whole.npz")
+
+    assert report.verification.largest_error == 0
+    for file, message in [("part.npz", "lacks"), ("pickled.npy", "no Python objects")]:
+        with pytest.raises(InputError, match=message):
+            convert(policy, tmp_path / "b.tflite", observations=tmp_path / file)
+
+
+SAMPLERS = {
+    "normal": lambda rng, n: rng.normal(size=(n, 2)),
+    "rare exploration": lambda rng, n: (rng.random(n) < 0.02) * rng.integers(4, size=n),
+    "clipped": lambda rng, n: rng.normal(size=n).clip(-0.2, 0.2),
+}
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS.values(), ids=SAMPLERS)
+def test_false_alarms_stay_under_their_bound(sampler):
+    rng = np.random.default_rng(0)
+    alarms = [
+        statistics.difference(sampler(rng, 400), sampler(rng, 400), 0.02, 0) for _ in range(200)
+    ]
+    assert sum(map(bool, alarms)) <= 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "spoil"),
+    [
+        ("normal", lambda draws: draws * 1.15),
+        ("normal", lambda draws: draws + 0.15),
+        ("normal", lambda draws: draws[:, [0, 0]]),
+        ("normal", lambda draws: draws[::2].repeat(2, axis=0)),
+        ("normal", lambda draws: np.tile(draws[:8000], (2, 1))),
+        ("rare exploration", np.zeros_like),
+    ],
+    ids=["wider", "shifted", "one stream", "rows share", "calls repeat", "never explores"],
+)
+def test_subtly_wrong_draws_are_noticed(kind, spoil):
+    rng = np.random.default_rng(0)
+    ours, theirs = (SAMPLERS[kind](rng, 16000) for _ in range(2))
+    assert statistics.difference(ours, theirs, 1e-8, 1e-4) is None
+    assert statistics.difference(spoil(ours), theirs, 1e-8, 1e-4)
