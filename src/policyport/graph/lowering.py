@@ -8,7 +8,7 @@ import tensorflow as tf
 from policyport.graph.ir import Graph
 from policyport.graph.passes.freeze import freeze
 from policyport.graph.passes.lower_draws import lower_draws
-from policyport.graph.passes.lower_ops import PORTABLE, Lowerings, lower_ops
+from policyport.graph.passes.lower_ops import PORTABLE, SHORTCUTS, Lowerings, lower_ops
 from policyport.graph.passes.narrow_types import narrow_types
 from policyport.graph.streamlining import streamline
 
@@ -19,5 +19,5 @@ def lower(graph: Graph, weights: Mapping[str, np.ndarray], target: Lowerings) ->
     """A frozen float32 graph of common ops. `target` spells out what one runtime alone lacks."""
     # Folding first computes what depends on the weights alone at its full precision.
     graph = streamline(freeze(graph, weights), {})
-    graph = narrow_types(lower_ops(lower_draws(graph), PORTABLE), _FLOATS)
+    graph = narrow_types(lower_ops(lower_ops(lower_draws(graph), SHORTCUTS), PORTABLE), _FLOATS)
     return streamline(lower_ops(streamline(graph, {}), target), {})

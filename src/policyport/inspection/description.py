@@ -12,7 +12,7 @@ from policyport.errors import InputError, SourceError, UnsupportedError
 from policyport.inspection import obstacles
 from policyport.inspection.obstacles import EXPORTS, STEP_EXPORTS, Obstacle
 from policyport.inspection.plain_load import plain_load_failures
-from policyport.inspection.step_ops import is_draw, step_ops
+from policyport.source.slicing import is_draw, slice_step
 from policyport.interface import Interface
 from policyport.loading.upgrade_record import before_upgrade, is_upgraded
 from policyport.manifest import SERVING_FILE, Manifest, read_manifest
@@ -161,7 +161,7 @@ def _add_step(found: Inspection, scanned: Scan) -> None:
         return
     found.saver, found.batch_size = convention.saver, convention.batch_size
     _add_interface(found, convention.interface)
-    ops = step_ops(scanned, convention)
+    ops = slice_step(scanned, convention).ops
     found.draws = tuple(sorted(filter(is_draw, ops)))
     # A module's action is a draw from the distribution that it returns.
     classes = [spec.class_name for spec in found.type_specs]

@@ -25,6 +25,7 @@ from policyport.runtime.tensorflow_engine import TensorFlowEngine
 from policyport.runtime.variables import Variables
 from policyport.source.checkpoints import CheckpointChoice
 from policyport.source.savers import recognise
+from policyport.source.slicing import slice_step
 from policyport.source.structures import Opaque
 from policyport.timesteps import PolicyStep
 
@@ -84,7 +85,10 @@ class SavedBackend(Backend):
             graph = self.graph(deterministic=deterministic, with_info=with_info)
         except UntraceableError as error:
             if not deterministic and self._seed is None:
-                return self.original_engine()
+                engine = self.original_engine()
+                read = slice_step(self.model.scan, self.step.convention).inputs
+                engine.ignored_inputs = [name for name in engine.inputs if name not in read]
+                return engine
             raise UnsupportedError(
                 f"This policy runs only as it was saved, because {error}.\n"
                 "Leave out `seed` and `deterministic`."
@@ -101,9 +105,7 @@ class SavedBackend(Backend):
     def original_engine(self) -> FunctionEngine:
         self.weights.flush()
         inputs, outputs = list(self.interface.inputs), list(self.interface.outputs)
-        engine = FunctionEngine(self.step.act, inputs, outputs, self.step.convention.batch_size)
-        engine.ignored_inputs = [name for name in inputs if name.startswith(("reward", "discount"))]
-        return engine
+        return FunctionEngine(self.step.act, inputs, outputs, self.step.convention.batch_size)
 
     def initial_state(self) -> Arrays:
         # It can be a variable, so it is kept only as long as the weights are.

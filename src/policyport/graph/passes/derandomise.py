@@ -63,9 +63,10 @@ def _drop_remembered_noise(graph: Graph) -> Graph:
 
 def _observed(tensors: list[Tensor]) -> set[Node]:
     """Nodes that depend on an input's values, not just on the batch size."""
-    return descendants(
+    readers = descendants(
         tensors, lambda node: node.op != "Shape" and any(t.op == "Input" for t in node.inputs)
     )
+    return readers | {tensor.node for tensor in tensors if tensor.op == "Input"}
 
 
 def _coin(condition: Tensor) -> tuple[Node, int] | None:

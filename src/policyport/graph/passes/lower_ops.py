@@ -13,6 +13,7 @@ from policyport.graph.ir import Graph, Node, Tensor
 from policyport.graph.ops import cast, const, op, uniform_value
 
 Lowerings = Mapping[str, Callable[[Node], Tensor | None]]
+_MATRIX_DIAGS = ("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 
 
 def lower_ops(graph: Graph, lowerings: Lowerings) -> Graph:
@@ -40,24 +41,32 @@ def _diagonal(node: Node) -> Tensor | None:
         left = op("Transpose", left, [1, 0]) if matrix.node.attrs["transpose_a"] else left
         right = right if matrix.node.attrs["transpose_b"] else op("Transpose", right, [1, 0])
         return op("Sum", op("Mul", left, right), 1)
-    return op(
-        "Sum",
-        op("SelectV2", _eye(op("GatherV2", op("Shape", matrix), len(shape) - 1, 0)), matrix, 0),
-        -1,
-    )
+    return op("Sum", op("SelectV2", _eye(matrix), matrix, 0), -1)
+
+
+def _is_diagonal_matrix(node: Node) -> bool:
+    settings = [uniform_value(tensor) for tensor in node.inputs[1:]]
+    return node.op in _MATRIX_DIAGS and settings in ([], [0, -1, -1, 0])
+
+
+def _scale_columns(node: Node) -> Tensor | None:
+    """Linear bandits multiply by a diagonal as wide as the batch, which crashes the converter."""
+    left, right = node.inputs
+    if node.attrs["transpose_a"] or not _is_diagonal_matrix(right.node):
+        return None
+    return op("Mul", left, right.node.inputs[0])
 
 
 def _diagonal_matrix(node: Node) -> Tensor | None:
-    if [uniform_value(t) for t in node.inputs[1:]] not in ([], [0, -1, -1, 0]):
+    if not _is_diagonal_matrix(node):
         return None
     vector = node.inputs[0]
-    if vector.shape is None:
-        return None
-    size = op("GatherV2", op("Shape", vector), len(vector.shape) - 1, 0)
-    return op("SelectV2", _eye(size), op("ExpandDims", vector, -1), 0)
+    return op("SelectV2", _eye(vector), op("ExpandDims", vector, -1), 0)
 
 
-def _eye(size: Tensor) -> Tensor:
+def _eye(like: Tensor) -> Tensor:
+    """A boolean identity matrix, as wide as the last axis of `like`."""
+    size = op("StridedSlice", op("Shape", like), [-1], [0], [1], shrink_axis_mask=1)
     positions = op("Range", 0, size, 1)
     return op("Equal", op("Reshape", positions, [-1, 1]), positions)
 
@@ -104,12 +113,14 @@ def _selu(x: Tensor) -> Tensor:
     return op("AddV2", op("Mul", op("Relu", x), 1.0507009873554805), negative)
 
 
+SHORTCUTS: Lowerings = {"MatMul": _scale_columns}
+"""They match ops that `PORTABLE` would take apart, so they go first."""
 PORTABLE: Lowerings = {
     "Softplus": _softplus,
     **dict.fromkeys(
         ("DiagPart", "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3"), _diagonal
     ),
-    **dict.fromkeys(("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3"), _diagonal_matrix),
+    **dict.fromkeys(_MATRIX_DIAGS, _diagonal_matrix),
     "BroadcastArgs": _broadcast_shapes,
     "Bucketize": _bucketize,
     "DivNoNan": _divide_or_zero,

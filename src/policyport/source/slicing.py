@@ -1,4 +1,4 @@
-"""The ops whose results a policy's action and next state depend on, read from its protos."""
+"""What a policy's action and next state depend on, read from its protos alone."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -18,20 +18,36 @@ _READ_ONLY_SHAPES = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _DRAW = r"(Stateful)?Random\w+|Multinomial|(Parameterized)?TruncatedNormal|RngReadAndSkip"
 
 
-def step_ops(scan: Scan, convention: Convention) -> set[str]:
+@dataclass(frozen=True)
+class StepSlice:
+    ops: frozenset[str]
+    inputs: frozenset[str]
+    """The interface's names for those whose values are read."""
+
+
+def slice_step(scan: Scan, convention: Convention) -> StepSlice:
     """Errs on the side of more: of a branch or a loop, everything counts."""
     step, slicer = convention.step, _Slicer(scan)
     result = convention.split(step.outputs)
     acting = {id(leaf) for leaf in nests.leaves((result.action, result.state))}
     if step.trace is None:
-        tensors = scan.meta_graph.signature_def[step.attribute].outputs
-        wanted = [tensors[key].name for key, spec in step.outputs.items() if id(spec) in acting]
-        return slicer.walk({node.name: node for node in scan.meta_graph.graph_def.node}, wanted).ops
-    outputs = [leaf for leaf in nests.leaves(step.outputs) if isinstance(leaf, ArraySpec | Opaque)]
-    if convention.distribution is step:  # A distribution spans any number of outputs.
-        return slicer.behind(step.name, None).ops
-    positions = (position for position, leaf in enumerate(outputs) if id(leaf) in acting)
-    return {op for position in positions for op in slicer.behind(step.name, position).ops}
+        signature = scan.meta_graph.signature_def[step.attribute]
+        wanted = [signature.outputs[k].name for k, s in step.outputs.items() if id(s) in acting]
+        slices = [slicer.walk({node.name: node for node in scan.meta_graph.graph_def.node}, wanted)]
+        arguments = [node_name(signature.inputs[key].name) for key in sorted(step.inputs)]
+    else:
+        outputs = [s for s in nests.leaves(step.outputs) if isinstance(s, ArraySpec | Opaque)]
+        positions = [position for position, leaf in enumerate(outputs) if id(leaf) in acting]
+        # A distribution spans any number of outputs.
+        spans = [None] if convention.distribution is step else positions
+        slices = [slicer.behind(step.name, position) for position in spans]
+        arguments = list(scan.calls.function(step.name).arguments)
+    read = {argument for each in slices for argument in each.arguments}
+    roles = zip(arguments, convention.arguments, strict=False)
+    return StepSlice(
+        frozenset(op for each in slices for op in each.ops),
+        frozenset(role for argument, role in roles if argument in read and isinstance(role, str)),
+    )
 
 
 def is_draw(op: str) -> bool:
@@ -73,7 +89,7 @@ class _Slicer:
                 continue
             seen.add(reference)
             node = nodes.get(node_name(reference))
-            if node is None:
+            if node is None or node.op.startswith("Placeholder"):
                 found.arguments.add(node_name(reference))
             elif node.op in _CALLS and "f" in node.attr:
                 callee = node.attr["f"].func.name

@@ -1,0 +1,48 @@
+"""Tiny hand-built step graphs, and TensorFlow's answer for them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from policyport import ArraySpec
+from policyport.graph.emitting import Emitted
+from policyport.graph.ir import WRITE, Graph, Node
+from policyport.graph.ops import const
+from policyport.graph.sessions import open_session, runner
+
+
+def build(function, shape=(3,), dtype="float32", batch_size=None):
+    """The graph whose action is `function(observation)`. A dict names further outputs."""
+    graph = Graph({"observation": ArraySpec(shape, dtype)}, {}, batch_size)
+    result = function(graph.input("observation"))
+    return replace(graph, outputs=result if isinstance(result, dict) else {"action": result})
+
+
+def weight(key, value):
+    like = const(value)
+    return Node("Weight", (), {"key": key}, (like.dtype,), shapes={0: like.shape}).output
+
+
+def writing(key, value, action):
+    return {"action": action, WRITE + key: value}
+
+
+def run(graph, *inputs):
+    """Every output, or the only one."""
+    emitted = Emitted(graph, graph.outputs.values())
+    fetches = [emitted.add_output(tensor) for tensor in graph.outputs.values()]
+    step = runner(open_session(emitted.graph_def), list(emitted.inputs.values()), fetches)
+    results = step(
+        [np.asarray(x, s.dtype) for x, s in zip(inputs, graph.inputs.values(), strict=True)]
+    )
+    return results if len(results) > 1 else results[0]
+
+
+def assert_same_function(rewritten, original, x, rtol=1e-6, atol=0.0):
+    actual, expected = run(rewritten, x), run(original, x)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, rtol, atol)
+
+
+def ops(graph):
+    return [node.op for node in graph.nodes if node.op not in ("Const", "Input", "Weight")]
