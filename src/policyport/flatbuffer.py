@@ -33,3 +33,11 @@ def pack(model: schema.ModelT) -> bytes:
 def operator_name(model: schema.ModelT, operator: schema.OperatorT) -> str:
     code = model.operatorCodes[operator.opcodeIndex]
     return _OPERATOR_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
+
+
+def set_seeds(model: schema.ModelT, seed: int) -> None:
+    """Of every random op. With 0, LiteRT seeds each from entropy."""
+    for subgraph in model.subgraphs:
+        for operator in subgraph.operators or ():
+            if isinstance(options := operator.builtinOptions, schema.RandomOptionsT):
+                options.seed = options.seed2 = seed

@@ -103,6 +103,15 @@ def test_the_original_signature_keeps_its_info(tmp_path):
     assert_close(chances, recording.nest("t0/dist/_/probs"), "probabilities")
 
 
+@pytest.mark.parametrize("name", ["tf2.1.0/sac_actor", "tf2.11.1/dqn_collect"])
+def test_bare_interpreters_draw_apart(name, tmp_path):
+    recording = Recording.named(name)
+    path = convert(recording.path, tmp_path / "policy.tflite").path
+    observation = recording.time_steps[0].observation.repeat(100, axis=0)
+    one, other = (bare(path)(observation=observation)["action"] for _ in range(2))
+    assert np.any(one != other)
+
+
 def test_the_greedy_policy(tmp_path):
     recording = Recording.named("tf2.5.3/boltzmann")
     report = convert(recording.path, tmp_path / "policy.tflite", deterministic=True)

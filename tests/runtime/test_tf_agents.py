@@ -29,22 +29,23 @@ def test_cartpole_under_the_py_driver():
     assert metric.result() == 500
 
 
-@pytest.mark.parametrize("batched", [False, True])
-def test_a_recurrent_policy_drives_as_policy_loader_does(batched, tmp_path):
+def test_a_recurrent_policy_drives_as_policy_loader_does(tmp_path):
     source = Recording.named("tf2.1.0/drqn").path
     upgrade(source, tmp_path / "upgraded")
 
-    def trajectories(policy):
-        spec = BoundedArraySpec((6,), np.float32, -1, 1)
-        env = RandomPyEnvironment(spec, episode_end_probability=0.2, seed=1)
-        env, seen = BatchedPyEnvironment([env], multithreading=False) if batched else env, []
+    def actions(policy, batched=False):
+        spec = BoundedArraySpec((6,), np.float32, -3, 3)
+        env, seen = RandomPyEnvironment(spec, episode_end_probability=0.2, seed=1), []
+        env = BatchedPyEnvironment([env], multithreading=False) if batched else env
         PyDriver(env, policy, [seen.append], max_steps=40).run(
             env.reset(), policy.get_initial_state(1)
         )
-        return [np.array(step.action) for step in seen]
+        return np.array([step.action for step in seen])
 
-    theirs = policy_loader.load(str(tmp_path / "upgraded"), batch_time_steps=not batched)
-    assert_same(trajectories(load_policy(source)), trajectories(theirs), "actions")
+    theirs = actions(policy_loader.load(str(tmp_path / "upgraded")))
+    assert len(set(theirs)) > 1
+    assert_same(actions(load_policy(source)), theirs, "actions")
+    assert_same(actions(load_policy(source), batched=True), theirs[:, None], "batched actions")
 
 
 @pytest.mark.parametrize("name", ["tf2.3.0/dqn_greedy", "tf2.15.1/dqn_with_metadata"])

@@ -4,13 +4,10 @@ import logging
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from policyport.export.refusal import cannot_lower
 from policyport.extras import import_extra
 from policyport.graph.emitting import Emitted
 from policyport.graph.ir import Graph, Node
-from policyport.graph.passes.reseed import reseed
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.scope import eager_on_cpu
 from policyport.manifest import METADATA_KEY, Manifest
@@ -23,8 +20,6 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
     # It logs a traceback for each op that it lacks, and carries on. The check below names them.
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    # Seeded for now, or tf2onnx merges two draws of one shape into the same draw.
-    graph = reseed(graph, np.random.SeedSequence(0))
     emitted = Emitted(graph, graph.outputs.values(), _bypasses_converter)
     held_back = {emitted.name(node.output): node.attrs["value"] for node in emitted.fed}
     inputs = {emitted.inputs[name]: key for name, key in manifest.inputs.items()}

@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from policyport import tf_private
 from policyport.export.reference import Batch
 from policyport.export.refusal import cannot_lower
-from policyport.flatbuffer import operator_name, pack, unpack
+from policyport.flatbuffer import operator_name, pack, set_seeds, unpack
 from policyport.graph.emitting import Emitted
 from policyport.graph.ir import Graph
 from policyport.loading.quiet import quiet_tensorflow
@@ -78,7 +78,8 @@ def _in_order(graph: Graph, batches: Iterable[Batch]) -> Iterator[list[np.ndarra
 
 
 def to_tflite_file(model: schema.ModelT, manifest: Manifest) -> bytes:
-    """Adds the signature and the manifest, and drops the names that nobody needs."""
+    """Adds the signature and the manifest, and drops the seeds and the names of tensors."""
+    set_seeds(model, 0)
     for subgraph in model.subgraphs:
         for tensor in subgraph.tensors:
             tensor.name = None

@@ -10,6 +10,7 @@ from policyport.graph.passes.freeze import freeze
 from policyport.graph.passes.lower_draws import lower_draws
 from policyport.graph.passes.lower_ops import PORTABLE, SHORTCUTS, Lowerings, lower_ops
 from policyport.graph.passes.narrow_types import narrow_types
+from policyport.graph.passes.reseed import reseed
 from policyport.graph.streamlining import streamline
 
 _FLOATS = dict.fromkeys((tf.float64, tf.float16, tf.bfloat16), tf.float32)
@@ -20,4 +21,6 @@ def lower(graph: Graph, weights: Mapping[str, np.ndarray], target: Lowerings) ->
     # Folding first computes what depends on the weights alone at its full precision.
     graph = streamline(freeze(graph, weights), {})
     graph = narrow_types(lower_ops(lower_ops(lower_draws(graph), SHORTCUTS), PORTABLE), _FLOATS)
-    return streamline(lower_ops(streamline(graph, {}), target), {})
+    graph = streamline(lower_ops(streamline(graph, {}), target), {})
+    # Converters merge two unseeded draws of one shape. Each exporter clears these seeds again.
+    return reseed(graph, np.random.SeedSequence(0))

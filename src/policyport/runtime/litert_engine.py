@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from policyport.errors import InputError, SourceError
-from policyport.flatbuffer import pack, unpack
+from policyport.flatbuffer import pack, set_seeds, unpack
 from policyport.manifest import METADATA_KEY, read_manifest
 from policyport.runtime.engine import Arrays
 from policyport.runtime.file_engine import FileEngine, Runner
@@ -88,8 +88,5 @@ def _metadata(content: bytes) -> bytes | None:
 
 def _with_marked_seeds(content: bytes) -> bytes:
     model = unpack(content)
-    for subgraph in model.subgraphs:
-        for operator in subgraph.operators or ():
-            if isinstance(options := operator.builtinOptions, schema.RandomOptionsT):
-                options.seed = options.seed2 = _SEED_MARK
+    set_seeds(model, _SEED_MARK)
     return pack(model)
