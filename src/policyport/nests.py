@@ -3,6 +3,7 @@
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import islice
 from typing import Any, TypeAlias
 
 import tree
@@ -37,6 +38,10 @@ def packer(nest: Nest) -> Callable[[Iterator[Any]], Nest]:
     if isinstance(nest, list | tuple):
         items = [packer(item) for item in nest]
         make = getattr(nest, "_make", list if isinstance(nest, list) else tuple)
+        if not items:
+            return lambda values: make(())
+        if (count := len(items)) == items.count(next):
+            return lambda values: make(islice(values, count))
         return lambda values: make([build(values) for build in items])
     return next
 

@@ -65,6 +65,21 @@ def test_the_greedy_policy(tmp_path):
     assert_same(action, recording.nest("t0/dist/_/mode"), "action")
 
 
+def test_large_weights_are_stored_once(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(2048, 1024)).astype("f")
+    root = tf.Module()
+    root.weights = tf.Variable(weights)
+    root.__call__ = tf.function(
+        lambda x: x @ root.weights, [tf.TensorSpec((None, 2048))], autograph=False
+    )
+    tf.saved_model.save(root, str(tmp_path / "policy"))
+
+    report = export_serving(tmp_path / "policy", tmp_path / "base")
+
+    assert report.size < 1.1 * weights.nbytes
+    assert_same(load_policy(report.path).predict(np.eye(2048)[5])[0], weights[5], "action")
+
+
 def test_replicas_draw_apart_through_every_signature(tmp_path):
     recording = Recording.named("tf2.1.0/sac_actor")
     path, step = export_serving(recording.path, tmp_path).path, recording.time_steps[0]

@@ -1,5 +1,7 @@
 """The check that every export passes must fail on each way in which an export can be wrong."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -84,6 +86,14 @@ def test_verify_tells_weights_apart(write, output, tmp_path):
     assert verify(DQN.path, tmp_path / output, checkpoint=checkpoint).format == report.format
     with pytest.raises(VerificationError, match="weights"):
         verify(DQN.path, tmp_path / output)
+
+
+def test_verify_covers_the_weights_of_the_original_signatures(tmp_path):
+    first = export_serving(DQN.path, tmp_path).path
+    second = export_serving(DQN.path, tmp_path, checkpoint=DQN.folder / "checkpoint").path
+    shutil.copytree(second / "variables", first / "variables", dirs_exist_ok=True)
+    with pytest.raises(VerificationError, match="lacks the source's weights"):
+        verify(DQN.path, first)
 
 
 def test_verify_with_its_arguments_swapped(tmp_path):

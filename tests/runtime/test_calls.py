@@ -55,6 +55,23 @@ def test_results_are_the_callers_own(opened):
     assert_same(policy.predict(observations[1])[0], recording.nest("t0/action")[1], "a later one")
 
 
+@pytest.mark.parametrize("engine", ["tensorflow", "litert"])
+def test_no_result_shares_memory_with_an_input_or_a_weight(engine, tmp_path):
+    root = tf.Module()
+    root.weight = tf.Variable(np.ones((1, 16), "f"))
+    root.__call__ = tf.function(
+        lambda x: {"same": x, "kept": root.weight + 0}, [tf.TensorSpec((1, 16))], autograph=False
+    )
+    tf.saved_model.save(root, str(tmp_path))
+    policy = load_policy(tmp_path, engine=engine)
+    # One of these is aligned as TensorFlow needs to use it without a copy.
+    for observation in (np.zeros(32, "f")[start : start + 16] for start in [*range(16)] * 4):
+        action, _ = policy.predict(observation)
+        assert action["kept"].min() == 1
+        action["same"][:] = action["kept"][:] = -1
+        assert observation.min() == 0
+
+
 def test_an_empty_batch_gives_no_actions(opened):
     policy, recording = opened(ACTOR)
     action, _ = policy.predict(recording.time_steps[0].observation[:0])

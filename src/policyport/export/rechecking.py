@@ -7,6 +7,7 @@ from typing import Any
 from policyport.errors import InputError, VerificationError
 from policyport.export.checking import Check
 from policyport.export.report import Report, make_report
+from policyport.export.serving import verify_version
 from policyport.export.upgrading import verify_upgrade
 from policyport.loading.upgrade_record import is_upgraded
 from policyport.runtime.file_backend import FileBackend
@@ -32,23 +33,19 @@ def recheck(
             make_report(location.path, "upgrade", source, None, verification), location
         )
     export = open_backend(location, "saved", trust=trust)
-    if isinstance(export, FileBackend):
-        format, engine = (
-            location.path.suffix.lower()[1:],
-            export.engine(deterministic=False, with_info=True),
-        )
-    elif isinstance(export, ServingBackend):
-        format, engine = "serving", export.original_engine()
-    else:
+    if not isinstance(export, FileBackend | ServingBackend):
         raise InputError(
             f"{location.shown!r} is not an export of policyport's.\n"
             "The source comes first: policyport verify SOURCE EXPORT."
         )
     manifest = export.manifest
     try:
-        verification = Check(source, manifest, observations, env, min_agreement, seed).run(
-            export, engine
-        )
+        check = Check(source, manifest, observations, env, min_agreement, seed)
+        if isinstance(export, ServingBackend):
+            format, verification = "serving", verify_version(check, export)
+        else:
+            format = location.path.suffix.lower()[1:]
+            verification = check.run(export, export.file_engine)
     except VerificationError as error:
         if manifest.fingerprint == source.model.fingerprint():
             raise

@@ -10,6 +10,8 @@ from policyport import nests, tf_private
 from policyport.export.plan import Plan
 from policyport.export.serving_files import SERVED_TYPES
 from policyport.graph.emitting import Emitted
+from policyport.graph.passes.freeze import freeze
+from policyport.graph.streamlining import streamline
 from policyport.loading.argument_names import safe_keywords
 from policyport.loading.model import Model
 from policyport.loading.quiet import quiet_tensorflow
@@ -21,6 +23,8 @@ from policyport.source.structures import Opaque
 
 Tensors = dict[str, tf.Tensor]
 _SCOPE = "step"
+_MOST_FROZEN_BYTES = 2**22
+"""Constants halve a small step's time, but are a second copy beside the variables."""
 
 
 def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
@@ -58,6 +62,8 @@ def _original(function: Any, inputs: Mapping[str, Any]) -> Any:
 
 def _step(model: Model, plan: Plan) -> Any:
     graph, output_specs = plan.graph, plan.manifest.interface.outputs
+    if sum(weight.nbytes for weight in plan.weights.values()) <= _MOST_FROZEN_BYTES:
+        graph = streamline(freeze(graph, plan.weights), {})
     emitted = Emitted(graph, graph.outputs.values())
 
     def step(inputs: Tensors) -> Tensors:

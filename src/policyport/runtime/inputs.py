@@ -4,8 +4,7 @@ The runtimes return an action for a wrong shape, a wrong byte order or a NaN, so
 reach them unchecked.
 """
 
-from collections.abc import Collection, Mapping
-from math import isfinite
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ import numpy as np
 from policyport import nests
 from policyport.array_spec import ArraySpec
 from policyport.errors import InputError
-from policyport.nests import Nest, NestPath
+from policyport.nests import Nest
 from policyport.runtime.engine import Arrays
+from policyport.runtime.finite import is_finite
 from policyport.runtime.symbolic import InGraph, is_symbolic
 
 Rows = int | None
@@ -24,7 +24,7 @@ Rows = int | None
 class LeafReader:
     def __init__(self, label: str, spec: ArraySpec, *, is_mask: bool = False) -> None:
         self.label, self._spec, self._is_mask = label, spec, is_mask
-        self._dtype, self._shape = spec.dtype, spec.shape
+        self._dtype, self._shape, self._one_row = spec.dtype, spec.shape, (1, *spec.shape)
         self._is_float = spec.dtype.kind == "f"
         self._is_text = spec.dtype == object
 
@@ -33,16 +33,17 @@ class LeafReader:
         value = given
         if type(value) is not np.ndarray or value.dtype is not self._dtype or self._is_text:
             value = self._cast(value)
-        if value.shape == self._shape:
+        shape = value.shape
+        if shape == self._shape:
             value, rows = value[None], None
+        elif shape == self._one_row:
+            rows = 1
         else:
             value, rows = self._with_batch_axis(value)
-        # A dot product is the quickest look at every element. It may also just overflow.
-        if self._is_float and not isfinite(np.vdot(value, value)):
-            self._refuse_non_finite(value, given)
-        if self._is_mask and not (legal := value.any(axis=-1)).all():
-            where = "" if rows is None else f" in row {np.argwhere(~legal)[0, 0]}"
-            raise self._problem(f"this mask allows no action{where}")
+        if self._is_float and not is_finite(value):
+            raise self._non_finite(value, given)
+        if self._is_mask and not (value.size == shape[-1] and np.count_nonzero(value)):
+            self._require_legal_actions(value, rows)
         return [value], rows
 
     def pick(self, given: Any) -> list[Any]:
@@ -93,76 +94,79 @@ class LeafReader:
                 raise InGraph from None
             raise self._problem(f"expected one array, got an uneven {_describe(given)}") from None
 
-    def _refuse_non_finite(self, value: np.ndarray, given: Any) -> None:
-        bad = ~np.isfinite(value).ravel()
-        if bad.any():
-            original = np.asarray(given, float).ravel()[bad][0]
-            if isfinite(original):
-                raise self._problem(f"{original} does not fit {self._dtype.name}")
-            raise self._problem(f"holds {'NaN' if np.isnan(original) else 'infinity'}")
+    def _non_finite(self, value: np.ndarray, given: Any) -> InputError:
+        original = np.asarray(given, float).ravel()[~np.isfinite(value).ravel()][0]
+        if np.isfinite(original):
+            return self._problem(f"{original} does not fit {self._dtype.name}")
+        return self._problem(f"holds {'NaN' if np.isnan(original) else 'infinity'}")
+
+    def _require_legal_actions(self, mask: np.ndarray, rows: Rows) -> None:
+        if not (legal := mask.any(axis=-1)).all():
+            where = "" if rows is None else f" in row {np.argwhere(~legal)[0, 0]}"
+            raise self._problem(f"this mask allows no action{where}")
 
     def _problem(self, text: str) -> InputError:
         return InputError(f"{self.label}: {text}")
 
 
 class NestReader:
-    """Takes any mapping for a dict, and any sequence or mapping for a named tuple."""
+    """One level of a nest. Any mapping does for a dict; a sequence too for a named tuple."""
 
     def __init__(self, label: str, specs: Nest, masks: Collection[int]) -> None:
-        self._label, self._specs = label, specs
-        self._leaves = [
-            (path, LeafReader(nests.spell(label, path), spec, is_mask=index in masks))
-            for index, (path, spec) in enumerate(nests.leaves_with_paths(specs))
-        ]
+        self.label, self._is_dict = label, isinstance(specs, Mapping)
+        self._names: Any = sorted(specs) if self._is_dict else getattr(specs, "_fields", None)
+        parts = [specs[key] for key in sorted(specs)] if self._is_dict else list(specs or ())
+        self._size, first = len(parts), 0
+        self._children: list[tuple[int, Reader]] = []
+        for index, part in enumerate(parts):
+            if count := len(nests.leaves(part)):
+                own_label = nests.spell(label, (self._names[index] if self._names else index,))
+                self._children.append((index, reader(own_label, part, [m - first for m in masks])))
+                first += count
 
     def read(self, given: Any) -> tuple[Arrays, Rows]:
         arrays: Arrays = []
-        sizes, problems = [], []
-        for path, leaf in self._leaves:
+        parts, rows = self._split(given), None
+        for index, child in self._children:
             try:
-                array, rows = leaf.read(self._find(given, path))
-                arrays += array
-                sizes.append(rows)
-            except InputError as error:
-                problems.append(str(error))
-        if problems:
-            raise InputError("\n".join(dict.fromkeys(problems)))
-        if len(set(sizes)) > 1:
-            raise mismatch(
-                {leaf.label: n for (_, leaf), n in zip(self._leaves, sizes, strict=True)}
-            )
-        return arrays, sizes[0] if sizes else None
+                leaves, own_rows = child.read(parts[index])
+            except InputError:
+                raise self._every_problem(parts) from None
+            if arrays and own_rows != rows:
+                raise self._every_problem(parts)
+            arrays += leaves
+            rows = own_rows
+        return arrays, rows
 
     def pick(self, given: Any) -> list[Any]:
         """The leaves, unchecked."""
-        return [self._find(given, path) for path, _ in self._leaves]
+        parts = self._split(given)
+        return [leaf for index, child in self._children for leaf in child.pick(parts[index])]
 
-    def _find(self, value: Any, path: NestPath) -> Any:
-        spec = self._specs
-        for depth, key in enumerate(path):
-            is_named = hasattr(spec, "_fields")
-            if value is None:
-                break
-            if isinstance(key, str) and (type(value) is dict or isinstance(value, Mapping)):
-                value = value.get(key)
-            elif isinstance(key, str) and key in getattr(value, "_fields", ()):
-                value = getattr(value, key)
-            elif (
-                type(spec) is not dict
-                and isinstance(value, list | tuple)
-                and len(value) == len(spec)
-            ):
-                value = value[spec._fields.index(key) if is_named else int(key)]
-            else:
-                wanted = (
-                    f"a dict with the keys {[*spec]}"
-                    if type(spec) is dict
-                    else f"{len(spec)} items"
-                )
-                label = nests.spell(self._label, path[:depth])
-                raise InputError(f"{label}: expected {wanted}, got {_describe(value)}")
-            spec = getattr(spec, str(key)) if is_named else spec[key]
-        return value
+    def _split(self, given: Any) -> Sequence[Any]:
+        """None stands for each part that is missing."""
+        names, kind = self._names, type(given)
+        if not self._is_dict and (kind is list or kind is tuple) and len(given) == self._size:
+            return given
+        if names and (kind is dict or isinstance(given, Mapping)):
+            return list(map(given.get, names))
+        if names and not set(names).isdisjoint(getattr(given, "_fields", ())):
+            return [getattr(given, name) if name in given._fields else None for name in names]
+        if given is None or not self._children:
+            return [None] * self._size
+        if not self._is_dict and isinstance(given, list | tuple) and len(given) == self._size:
+            return given
+        wanted = f"a dict with the keys {names}" if self._is_dict else f"{self._size} items"
+        raise InputError(f"{self.label}: expected {wanted}, got {_describe(given)}")
+
+    def _every_problem(self, parts: Sequence[Any]) -> InputError:
+        sizes, problems = {}, []
+        for index, child in self._children:
+            try:
+                sizes[child.label] = child.read(parts[index])[1]
+            except InputError as error:
+                problems.append(str(error))
+        return InputError("\n".join(problems)) if problems else mismatch(sizes)
 
 
 Reader = LeafReader | NestReader

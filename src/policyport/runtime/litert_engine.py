@@ -49,22 +49,23 @@ class LiteRTEngine(FileEngine):
             interpreter.allocate_tensors()
 
         resize([[rows, *tensor["shape"][1:]] for tensor in inputs])
-        set_tensor, invoke = interpreter.set_tensor, interpreter.invoke
-        get_tensor = interpreter.get_tensor
+        # The public methods only forward to these, at a tenth of a small policy's step.
+        native = interpreter._interpreter
+        set_tensor, invoke, get_tensor = native.SetTensor, native.Invoke, native.GetTensor
         input_indices, output_indices = ([t["index"] for t in ts] for ts in (inputs, outputs))
 
         def run(arrays: Arrays) -> Arrays:
             if is_ragged:
                 resize([array.shape for array in arrays])
             for position, array in enumerate(arrays):
-                set_tensor(input_indices[position], array)
+                set_tensor(input_indices[position], array, 0)
             try:
                 invoke()
             except RuntimeError as error:
                 raise InputError(
                     f"The policy's own ops refused this input: {str(error)!r}."
                 ) from None
-            return list(map(get_tensor, output_indices))
+            return [get_tensor(index, 0) for index in output_indices]
 
         dtypes = [
             np.dtype(object if t["dtype"] is np.bytes_ else t["dtype"]) for t in inputs + outputs

@@ -1,19 +1,19 @@
 """Refuses an action that no environment could use."""
 
 from collections.abc import Callable
-from math import isfinite
 
 import numpy as np
 
 from policyport.array_spec import ArraySpec
 from policyport.errors import PolicyError
+from policyport.runtime.finite import is_finite
 
 
 def action_check(label: str, spec: ArraySpec) -> Callable[[np.ndarray], None]:
     """Continuous actions need only be finite: PPO really does draw outside its bounds."""
 
     def check_finite(action: np.ndarray) -> None:
-        if not isfinite(np.vdot(action, action)) and not np.isfinite(action).all():
+        if not is_finite(action):
             raise PolicyError(
                 f"{label} is not finite.\n"
                 "Either the weights diverged in training, or the observation is far too large."

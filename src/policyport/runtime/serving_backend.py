@@ -61,5 +61,8 @@ class ServingBackend(SavedBackend):
     def distribution(self, inputs: dict[str, Any]) -> PolicyStep:
         raise self._left_behind("distribution()")
 
+    def variables(self) -> list[tf.Variable]:
+        raise self._left_behind("variables()")
+
     def update(self, checkpoint: CheckpointChoice) -> None:
         raise self._left_behind("update_from_checkpoint()")

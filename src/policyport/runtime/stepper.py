@@ -16,6 +16,7 @@ from policyport.runtime.inputs import LeafReader, Rows, mismatch, reader
 from policyport.runtime.outputs import action_check
 from policyport.timesteps import FIRST, MID, PolicyStep, TimeStep
 
+_CONTAINERS = (tuple, list, dict)
 _USUAL = {"reward": 0, "discount": 1}
 
 
@@ -44,6 +45,8 @@ class Stepper:
             if name != "step_type" and name not in engine.ignored_inputs
         ]
         self._takes_only_observation = not self._state_count and not self._other_inputs
+        self._remembers = self._state_count > 0 or "step_type" in self._other_inputs
+        self._others_for_one = [self._others(is_new, 1) for is_new in (False, True)]
         # TF-Agents' policies reset their own state, or were told not to.
         self._resets_itself = backend.saver == "TF-Agents"
 
@@ -61,28 +64,24 @@ class Stepper:
             if time_step := as_time_step(observation):
                 return self._predict_from_time_step(time_step, state, episode_start)
             raise self._with_remedy(error, observation, state) from None
-        if self._takes_only_observation and rows is None:
-            outputs = self._run(arrays, 1)
-            return self._action(outputs, None), None
+        if self._takes_only_observation and episode_start is None and rows != 0:
+            return self._action(self._run(arrays, rows or 1), rows), None
         if self._beyond_predict:
             raise UnsupportedError(
                 f"This policy's action depends on the {' and '.join(self._beyond_predict)}, which "
                 "predict() is not given.\nCall action(TimeStep(...), state) instead."
             )
-        is_new = state is None or (self._state_count and _is_empty(state))
-        starts = None
-        if episode_start is not None:
-            (starts,) = self._per_row(self._episode_start, episode_start, rows, "episode_start")
-        if is_new and (self._state_count or starts is None):
-            starts = np.ones(_count(rows), bool)
-        step_types = (
-            np.full(_count(rows), MID, np.int32) if starts is None else np.int32(MID) - starts
-        )
-        arrays += self._states(None if is_new else state, rows, starts)
-        arrays += self._others({"step_type": step_types}, rows)
-        outputs = self._run_rows(arrays, rows)
-        has_memory = self._state_count or "step_type" in self._other_inputs
-        return self._action(outputs, rows), self._next_state(outputs) if has_memory else None
+        count = 1 if rows is None else rows
+        is_new = state is None or (self._state_count > 0 and _is_empty(state))
+        starts = None if episode_start is None else self._starts(episode_start, rows)
+        if self._state_count:
+            arrays += self._states(None if is_new else state, rows, starts)
+        if starts is None or (is_new and self._state_count):
+            arrays += self._others_for_one[is_new] if count == 1 else self._others(is_new, count)
+        else:
+            arrays += self._others(starts, count)
+        outputs = self._run(arrays, count) if count else self._no_outputs()
+        return self._action(outputs, rows), self._next_state(outputs) if self._remembers else None
 
     def action(self, given: Any, state: Nest) -> PolicyStep:
         inputs, rows = self.read(given, state)
@@ -165,7 +164,7 @@ class Stepper:
         if state is None:
             return [leaf.repeat(_count(rows), axis=0) for leaf in self._backend.initial_state()]
         arrays, own_rows = self.state.read(state)
-        if _count(own_rows) != _count(rows):
+        if own_rows != (1 if rows is None else rows) and (own_rows, _count(rows)) != (None, 1):
             raise mismatch({"observation": rows, "state": own_rows})
         if resets is None or True not in resets.tolist():
             return arrays
@@ -174,17 +173,24 @@ class Stepper:
             for initial, leaf in zip(self._backend.initial_state(), arrays, strict=True)
         ]
 
-    def _others(self, known: Mapping[str, np.ndarray], rows: Rows) -> Arrays:
+    def _starts(self, episode_start: Any, rows: Rows) -> np.ndarray:
+        return self._per_row(self._episode_start, episode_start, rows, "episode_start")[0]
+
+    def _others(self, starts: np.ndarray | bool, count: int) -> Arrays:
+        """What the engine takes beside the observation and the state."""
         specs = self._interface.inputs
         return [
-            known[name] if name in known else specs[name].filled(_count(rows), name == "discount")
+            np.full(count, MID - starts, np.int32)
+            if name == "step_type"
+            else specs[name].filled(count, name == "discount")
             for name in self._other_inputs
         ]
 
     def _run_rows(self, arrays: Arrays, rows: Rows) -> Arrays:
-        if rows == 0:
-            return [self._interface.outputs[name].filled(0) for name in self._engine.outputs]
-        return self._run(arrays, rows or 1)
+        return self._no_outputs() if rows == 0 else self._run(arrays, rows or 1)
+
+    def _no_outputs(self) -> Arrays:
+        return [self._interface.outputs[name].filled(0) for name in self._engine.outputs]
 
     def _action(self, outputs: Arrays, rows: Rows) -> Nest:
         if self._sole_check:
@@ -226,7 +232,7 @@ def _count(rows: Rows) -> int:
 
 
 def _is_empty(state: Nest) -> bool:
-    return state is None or (isinstance(state, tuple | list | dict) and not state)
+    return state is None or (isinstance(state, _CONTAINERS) and not state)
 
 
 def _problems(read: Callable[[Any], object], value: Any) -> Iterable[str]:

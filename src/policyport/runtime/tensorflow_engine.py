@@ -18,6 +18,7 @@ from policyport.loading import forks
 from policyport.runtime.engine import Arrays, Engine
 from policyport.runtime.symbolic import InGraph
 from policyport.runtime.variables import Variables
+from policyport.tf_private import session_callable
 
 
 class TensorFlowEngine(Engine):
@@ -103,7 +104,7 @@ class GraphSession:
         # An input that is left out here is read for its shape at most, which any row stands for.
         self._blank_inputs = [graph.inputs[n] for n in graph.used_inputs if n not in inputs]
         names = [*inputs, *(name for name in graph.used_inputs if name not in inputs)]
-        self._step = runner(
+        self._call = session_callable(
             session,
             [*(emitted.inputs[name] for name in names), *map(emitted.name, fed)],
             fetches,
@@ -125,6 +126,10 @@ class GraphSession:
             if variables.is_shared:
                 variables.flush()
         return results[:count]
+
+    def _step(self, arrays: Arrays) -> Arrays:
+        # Copies, because a result can be the very memory of an input or a weight.
+        return [result.copy() for result in self._call(arrays, None)]
 
     def _changes_each_step(self, node: Node) -> bool:
         is_written = node.op == "Weight" and node.attrs["key"] in self._written_keys
