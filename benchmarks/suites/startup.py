@@ -42,4 +42,5 @@ def run(quick: bool) -> Iterator[Row]:
 
 
 def _start(script: str, name: str, kind: str) -> Run:
-    return python("-c", script, workspace.find(name, kind), tf_agents=script is _PEER)
+    """Both sides get TF-Agents' Keras 2, since importing Keras 3 takes TensorFlow longer."""
+    return python("-c", script, workspace.find(name, kind), tf_agents=True)

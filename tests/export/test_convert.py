@@ -92,6 +92,15 @@ def test_the_original_signature(tmp_path):
     DQN.check(load_policy(path), exported=True)
 
 
+def test_a_key_that_is_both_input_and_output_in_onnx(tmp_path):
+    pytest.importorskip("tf2onnx")
+    recording = Recording.named("tf2.3.0/no_nest_paths_lstm")
+    report = convert(recording.path, tmp_path / "policy.onnx", signature="action")
+
+    assert sum(key.removeprefix("next_") in report.inputs for key in report.outputs) == 2
+    recording.check(load_policy(report.path), exported=True)
+
+
 def test_the_original_signature_keeps_its_info(tmp_path):
     recording = Recording.named("tf2.13.1/ppo_discrete_collect")
     path = convert(recording.path, tmp_path / "policy.tflite", signature="action").path
@@ -215,6 +224,20 @@ def test_the_c_array_is_the_file(language, tmp_path):
     subprocess.run(["gcc", "-Wall", "-Werror", "-x", language, *sources], cwd=tmp_path, check=True)
 
     assert subprocess.check_output(tmp_path / "a.out") == report.path.read_bytes()
+
+
+def test_micro_takes_discrete_observations_that_fit_32_bits(tmp_path):
+    pytest.importorskip("tflite_micro")
+    root = tf.Module()
+    root.__call__ = tf.function(
+        lambda x: tf.one_hot(x, 4), [tf.TensorSpec([None], tf.int64)], autograph=False
+    )
+    tf.saved_model.save(root, str(tmp_path / "policy"))
+    policy = load_policy(convert(tmp_path / "policy", tmp_path / "p.tflite", micro=True).path)
+
+    assert policy.predict(2)[0].tolist() == [0, 0, 1, 0]
+    with pytest.raises(PolicyError, match="4294967298 does not fit int32"):
+        policy.predict(2**32 + 2)
 
 
 def test_micro_refuses_draws(tmp_path):

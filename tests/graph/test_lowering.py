@@ -37,6 +37,11 @@ EXACT = {
     "MatrixDiagV3": (diagonal_matrix, WIDE),
     "MatrixDiagPart": (lambda x: op("MatrixDiagPart", diagonal_matrix(x)), WIDE),
     "MatMul": (lambda x: op("MatMul", x, diagonal_matrix(op("Sum", x, 0))), WIDE),
+    "Abs": (lambda x: op("Abs", cast(x, tf.int64)), WIDE),
+    "SparseSoftmaxCrossEntropyWithLogits": (
+        lambda x: op("SparseSoftmaxCrossEntropyWithLogits", x, op("ArgMin", x, 1)),
+        WIDE,
+    ),
     "OneHot": (lambda x: op("OneHot", op("ArgMax", x, 1), 3, 2.0, -1.0), WIDE),
     "Tile": (lambda x: op("Tile", x, [2, 12]), WIDE),
     "Minimum": (lambda x: op("Minimum", x, 1), WIDE),

@@ -58,7 +58,7 @@ def convert_in_memory(source: SavedBackend, suffix: str, options: ConvertOptions
         quantize=options.quantize,
         micro=options.micro,
     )
-    manifest = plan.manifest
+    manifest = onnx.with_distinct_keys(plan.manifest) if suffix == ".onnx" else plan.manifest
     check = Check(
         source, manifest, options.observations, options.env, options.min_agreement, options.seed
     )

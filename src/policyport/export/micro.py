@@ -26,8 +26,8 @@ _BYTES_TO_FLOATS = (schema.TensorType.UINT8, schema.TensorType.FLOAT32)
 def lower_for_micro(graph: Graph) -> Graph:
     if draws := {node.op for node in graph.nodes if node.is_draw}:
         raise cannot_lower("TFLite Micro", draws, graph)
-    if texts := {n.op for n in graph.nodes if any(t.dtype == tf.string for t in n.inputs)}:
-        raise cannot_lower("TFLite Micro, which has no strings,", texts, graph)
+    if any(tf.string in node.dtypes for node in graph.nodes):
+        raise cannot_lower("TFLite Micro", ["string tensors"], graph)
     return streamline(lower_ops(narrow_types(graph, _NARROWER, at_edges=True), FOR_MICRO), {})
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from policyport.export.refusal import cannot_lower
@@ -16,13 +17,22 @@ from policyport.runtime.onnx_engine import all_nodes
 OPSET = 18
 
 
+def with_distinct_keys(manifest: Manifest) -> Manifest:
+    """TF-Agents may give a state the same key in and out, but ONNX has one namespace for both."""
+    taken = set(manifest.inputs.values())
+    outputs = {
+        name: f"next_{key}" if key in taken else key for name, key in manifest.outputs.items()
+    }
+    return replace(manifest, outputs=outputs)
+
+
 def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
     # It logs a traceback for each op that it lacks, and carries on. The check below names them.
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     emitted = Emitted(graph, graph.outputs.values(), _bypasses_converter)
     held_back = {emitted.name(node.output): node.attrs["value"] for node in emitted.fed}
-    inputs = {emitted.inputs[name]: key for name, key in manifest.inputs.items()}
+    inputs = {emitted.inputs[name]: manifest.inputs[name] for name in graph.used_inputs}
     outputs = {emitted.add_output(graph.outputs[n]): key for n, key in manifest.outputs.items()}
     try:
         with eager_on_cpu(), quiet_tensorflow():
@@ -67,7 +77,7 @@ def _mend(node: Any) -> None:
 
 
 def _declare_tensors(onnx: Any, model: Any, graph: Graph, manifest: Manifest) -> None:
-    """With one name for the batch axis, and with the inputs that tf2onnx dropped as unused."""
+    """With one name for the batch axis, and with the inputs that nothing uses."""
     interface = manifest.interface
     for declared, keys, specs in (
         (model.graph.input, manifest.inputs, interface.inputs),

@@ -10,17 +10,15 @@ def cannot_lower(
     target: str, ops: Collection[str], graph: Graph, detail: str = ""
 ) -> UnsupportedError:
     """`ops` are TensorFlow's names where those are known, or else the target's."""
-    nodes = {node.op: node for node in walk_with_bodies(graph.outputs.values()) if node.op in ops}
-    lines = [
-        f"  {op}, from {nodes[op].origin!r}" if op in nodes else f"  {op}" for op in sorted(ops)
-    ]
+    origins = {n.op: n.origin for n in walk_with_bodies(graph.outputs.values()) if n.origin}
+    lines = [f"  {op}, from {origins[op]!r}" if op in origins else f"  {op}" for op in sorted(ops)]
     cause = f"{target} cannot run this policy" + (
         ", which needs:" if ops else f": {detail[:400]!r}"
     )
     remedies = []
     if any("random" in op.lower() or op == "Multinomial" for op in ops):
         remedies.append("--deterministic exports the greedy policy, which draws nothing.")
-    if target.startswith("TFLite Micro"):
+    if target == "TFLite Micro":
         remedies.append("Without --micro, the file has all of LiteRT's ops.")
     remedies.append("`policyport export-serving` keeps every TensorFlow op.")
     return UnsupportedError("\n".join([cause, *lines, *remedies]))

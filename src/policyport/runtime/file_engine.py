@@ -7,8 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from policyport.array_spec import ArraySpec
 from policyport.manifest import Manifest
 from policyport.runtime.engine import Arrays, Engine
+from policyport.runtime.inputs import LeafReader
 
 Runner = Callable[[Arrays], Arrays]
 _MOST_BATCH_SIZES = 8
@@ -66,12 +68,18 @@ class FileEngine(Engine):
             return runner
         count = len(self.inputs)
 
-        def cast(arrays: Arrays, dtypes: list[np.dtype]) -> Arrays:
+        def run(arrays: Arrays) -> Arrays:
+            outputs = runner(list(map(_narrowed, arrays, stored[:count], self.inputs)))
             return [
-                array.astype(dtype, copy=False) for array, dtype in zip(arrays, dtypes, strict=True)
+                output.astype(dtype) for output, dtype in zip(outputs, wanted[count:], strict=True)
             ]
 
-        return lambda arrays: cast(runner(cast(arrays, stored[:count])), wanted[count:])
+        return run
+
+
+def _narrowed(array: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
+    """By the rules for a caller's own arrays: a value that does not fit is refused."""
+    return LeafReader(name, ArraySpec(array.shape[1:], dtype)).read(array)[0][0]
 
 
 def _forget_runners() -> None:

@@ -30,7 +30,8 @@ def _one_hot(node: Node) -> Tensor | None:
     if depth.value is None or node.attrs["axis"] != -1:
         return None
     positions = const(np.arange(int(depth.value)), indices.dtype)
-    return op("SelectV2", op("Equal", op("ExpandDims", indices, -1), positions), on, off)
+    # With `Equal`, the converter would put the one-hot together again.
+    return op("SelectV2", op("NotEqual", op("ExpandDims", indices, -1), positions), off, on)
 
 
 def _join(parts: list[Tensor], axis: Tensor | int) -> Tensor:

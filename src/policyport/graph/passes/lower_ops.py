@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 import tensorflow as tf
 
 from policyport.graph.gaussian import normal_cdf, normal_quantile
-from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ir import Graph, Node, Rule, Tensor
 from policyport.graph.ops import cast, const, op, uniform_value
 
-Lowerings = Mapping[str, Callable[[Node], Tensor | None]]
+Lowerings = Mapping[str, Rule]
 _MATRIX_DIAGS = ("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 
 
@@ -64,10 +64,14 @@ def _diagonal_matrix(node: Node) -> Tensor | None:
     return op("SelectV2", _eye(vector), op("ExpandDims", vector, -1), 0)
 
 
-def _eye(like: Tensor) -> Tensor:
-    """A boolean identity matrix, as wide as the last axis of `like`."""
+def _positions(like: Tensor) -> Tensor:
+    """The indices along its last axis."""
     size = op("StridedSlice", op("Shape", like), [-1], [0], [1], shrink_axis_mask=1)
-    positions = op("Range", 0, size, 1)
+    return op("Range", 0, size, 1)
+
+
+def _eye(like: Tensor) -> Tensor:
+    positions = _positions(like)
     return op("Equal", op("Reshape", positions, [-1, 1]), positions)
 
 
@@ -91,6 +95,19 @@ def _broadcast_shapes(node: Node) -> Tensor:
         for t, n in zip(node.inputs, lengths, strict=True)
     ]
     return op("Maximum", *padded)
+
+
+def _integer_abs(node: Node) -> Tensor | None:
+    (x,) = node.inputs
+    return op("Maximum", x, op("Sub", 0, x)) if x.dtype.is_integer else None
+
+
+def _cross_entropy(node: Node) -> list[Tensor]:
+    """A categorical's `log_prob`, and the gradient that the op also returns."""
+    logits, labels = node.inputs
+    is_label = op("Equal", op("ExpandDims", cast(labels, tf.int32), -1), _positions(logits))
+    loss = op("Neg", op("Sum", op("SelectV2", is_label, op("LogSoftmax", logits), 0), -1))
+    return [loss, op("Sub", op("Softmax", logits), cast(is_label, logits.dtype))]
 
 
 def _bucketize(node: Node) -> Tensor:
@@ -121,6 +138,8 @@ PORTABLE: Lowerings = {
         ("DiagPart", "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3"), _diagonal
     ),
     **dict.fromkeys(_MATRIX_DIAGS, _diagonal_matrix),
+    "Abs": _integer_abs,
+    "SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
     "BroadcastArgs": _broadcast_shapes,
     "Bucketize": _bucketize,
     "DivNoNan": _divide_or_zero,
