@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from policyport.errors import UnsupportedError
 from policyport.interface import Interface
+from policyport.manifest import Manifest
 from policyport.runtime.engine import Arrays, Engine
 from policyport.timesteps import PolicyStep
 
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
 
 
 class Backend(ABC):
-    """The optional parts raise: an export holds the step and nothing else."""
-
     shown: str
     """How to name it to the user."""
     engine_name: str
@@ -40,14 +39,38 @@ class Backend(ABC):
     @abstractmethod
     def metadata(self) -> dict[str, Any]: ...
 
+    @abstractmethod
+    def distribution(self, inputs: dict[str, Any]) -> PolicyStep: ...
+
+    @abstractmethod
+    def variables(self) -> list[Any]: ...
+
+    @abstractmethod
+    def saved_model(self) -> Any: ...
+
+    @abstractmethod
+    def update(self, checkpoint: "CheckpointChoice") -> None: ...
+
+
+class ExportBackend(Backend):
+    """An export holds the step and a manifest, and nothing else."""
+
+    manifest: Manifest
+
+    def initial_state(self) -> Arrays:
+        return list(self.manifest.initial_state)
+
+    def train_step(self) -> int | None:
+        return self.manifest.train_step
+
+    def metadata(self) -> dict[str, Any]:
+        return dict(self.manifest.metadata)
+
     def distribution(self, inputs: dict[str, Any]) -> PolicyStep:
         raise self._left_behind("distribution()")
 
     def variables(self) -> list[Any]:
         raise self._left_behind("variables()")
-
-    def saved_model(self) -> Any:
-        raise self._left_behind("saved_model")
 
     def update(self, checkpoint: "CheckpointChoice") -> None:
         raise self._left_behind("update_from_checkpoint()")

@@ -5,12 +5,12 @@ from typing import Any
 
 from policyport.errors import UnsupportedError
 from policyport.interface import Interface
-from policyport.runtime.backend import Backend
-from policyport.runtime.engine import Arrays, Engine
+from policyport.runtime.backend import ExportBackend
+from policyport.runtime.engine import Engine
 from policyport.runtime.file_engine import FileEngine
 
 
-class FileBackend(Backend):
+class FileBackend(ExportBackend):
     def __init__(self, suffix: str, content: bytes, shown: str, seed: int | None = None) -> None:
         self._arguments = suffix, content, shown, seed
         self.shown, self.content = shown, content
@@ -37,14 +37,8 @@ class FileBackend(Backend):
             )
         return self.file_engine
 
-    def initial_state(self) -> Arrays:
-        return list(self.manifest.initial_state)
-
-    def train_step(self) -> int | None:
-        return self.manifest.train_step
-
-    def metadata(self) -> dict[str, Any]:
-        return dict(self.manifest.metadata)
+    def saved_model(self) -> Any:
+        raise self._left_behind("saved_model")
 
 
 def _engine_class(suffix: str) -> Callable[[bytes, str, int | None], FileEngine]:

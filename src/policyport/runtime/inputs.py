@@ -42,7 +42,7 @@ class LeafReader:
             value, rows = self._with_batch_axis(value)
         if self._is_float and not is_finite(value):
             raise self._non_finite(value, given)
-        if self._is_mask and not (value.size == shape[-1] and np.count_nonzero(value)):
+        if self._is_mask and not (value.size == shape[-1] and any(value.flat)):
             self._require_legal_actions(value, rows)
         return [value], rows
 

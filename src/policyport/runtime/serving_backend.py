@@ -1,7 +1,6 @@
 """A policy on a TF Serving export: its `serving_default`, as the manifest describes it."""
 
 from functools import cached_property
-from typing import Any
 
 import tensorflow as tf
 
@@ -11,15 +10,14 @@ from policyport.graph.tracing import Step
 from policyport.loading.model import Model
 from policyport.manifest import SERVING_FILE, read_manifest
 from policyport.nests import Nest
-from policyport.runtime.engine import Arrays
+from policyport.runtime.backend import ExportBackend
 from policyport.runtime.saved_backend import SavedBackend
-from policyport.source.checkpoints import CheckpointChoice
 from policyport.source.convention import Convention
 from policyport.source.functions import signatures
 from policyport.timesteps import PolicyStep
 
 
-class ServingBackend(SavedBackend):
+class ServingBackend(ExportBackend, SavedBackend):
     def __init__(self, model: Model, seed: int | None = None, device: str = "CPU") -> None:
         self.manifest = read_manifest(model.side_files[SERVING_FILE], model.scan.location.shown)
         super().__init__(model, seed, device)
@@ -48,21 +46,3 @@ class ServingBackend(SavedBackend):
             manifest.saver, interface, signature, arguments, split, manifest.batch_size, True
         )
         return Step(self.model, convention)
-
-    def initial_state(self) -> Arrays:
-        return list(self.manifest.initial_state)
-
-    def train_step(self) -> int | None:
-        return self.manifest.train_step
-
-    def metadata(self) -> dict[str, Any]:
-        return dict(self.manifest.metadata)
-
-    def distribution(self, inputs: dict[str, Any]) -> PolicyStep:
-        raise self._left_behind("distribution()")
-
-    def variables(self) -> list[tf.Variable]:
-        raise self._left_behind("variables()")
-
-    def update(self, checkpoint: CheckpointChoice) -> None:
-        raise self._left_behind("update_from_checkpoint()")
