@@ -154,7 +154,7 @@ def with_record(tmp_path, change):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    with pytest.raises(UnsupportedError, match=r"(?s)format version 2.*upgrade policyport"):
+    with pytest.raises(UnsupportedError, match=r"(?s)format version 2.*Upgrade policyport"):
         load(with_record(tmp_path, lambda record: record | {"format_version": 2}))
 
 

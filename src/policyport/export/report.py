@@ -17,7 +17,7 @@ class Micro:
     source: Path
     header: Path
     arena_size: int
-    """In bytes, as measured on this machine's 64-bit build. A 32-bit target needs no more."""
+    """In bytes, as measured on this machine's 64-bit build, with reference kernels."""
 
 
 @dataclass(frozen=True)

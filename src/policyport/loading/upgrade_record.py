@@ -95,7 +95,7 @@ def _parse(record: bytes, subject: str) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise UnsupportedError(
             f"{subject} has format version {version}, and this policyport reads up to "
-            f"{FORMAT_VERSION}.\nRun: pip install --upgrade policyport"
+            f"{FORMAT_VERSION}.\nUpgrade policyport."
         )
     return fields
 
