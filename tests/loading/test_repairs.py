@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from policyport.errors import UnsupportedError
-from policyport.loading.object_graph import saved_structures, walk
 from policyport.loading.repairs import repair
 from policyport.loading.upgrading import write_upgraded
+from policyport.source.object_graph import saved_structures, walk
 from tests.loading.acting import assert_acts_as, copy_of, first_time_step, load
 from tests.recordings import Recording, assert_close
 from tests.source.folders import edit_model, scan_path

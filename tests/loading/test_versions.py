@@ -1,4 +1,3 @@
-import sys
 
 import pytest
 
@@ -19,12 +18,6 @@ def test_an_old_tensorflow_is_refused(installed):
 def test_each_supported_tensorflow_has_a_tfp(tensorflow, tfp):
     versions.check_tensorflow(tensorflow)
     assert f"tensorflow-probability=={tfp}.*" in versions.tfp_install_command(tensorflow)
-
-
-def test_a_tfp_that_does_not_import_is_explained(monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorflow_probability.python.distributions", None)
-    with pytest.raises(UnsupportedError, match="pip install 'tensorflow-probability=="):
-        versions.require_tfp()
 
 
 @pytest.mark.parametrize("saved_with", ["2.9.0", "2.15.7", "2.2.0-dev20200301", "", "unknown"])

@@ -1,5 +1,6 @@
 """What `predict` and `action` forgive, and what they refuse."""
 
+import sys
 from collections import OrderedDict
 from types import MappingProxyType, SimpleNamespace
 
@@ -326,3 +327,15 @@ def test_in_a_tf1_graph():
         fed = tf.compat.v1.placeholder(tf.float32, (None, 6))
         action = session.run(policy.predict(fed)[0], {fed: recording.time_steps[0].observation})
     assert_close(action, recording.nest("t0/action"), "action")
+
+
+def test_only_distributions_need_tfp(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow_probability.python.distributions", None)
+    recording = Recording.named(DQN)
+    policy = load_policy(recording.path)
+
+    assert_same(
+        policy.action(recording.time_steps[0]).action, recording.nest("t0/action"), "action"
+    )
+    with pytest.raises(PolicyError, match="pip install 'tensorflow-probability=="):
+        policy.distribution(recording.time_steps[0])

@@ -17,6 +17,7 @@ from policyport.graph.passes.reseed import unchain_seeds
 from policyport.interface import Interface, name_outputs
 from policyport.loading.model import Model
 from policyport.loading.scope import eager_on_cpu
+from policyport.loading.versions import require_tfp
 from policyport.nests import Nest
 from policyport.source.convention import Constant, Convention
 from policyport.source.functions import SavedFunction
@@ -71,6 +72,7 @@ class Step:
 
     def distribution(self, inputs: Tensors) -> PolicyStep:
         assert self.convention.distribution
+        require_tfp()
         return working_distributions(self._call(self.convention.distribution, inputs))
 
     def initial_state(self) -> list[np.ndarray]:
@@ -85,13 +87,14 @@ class Step:
             return [leaf.numpy()[:1] for leaf in nests.leaves(state)]
 
     def _act(self, inputs: Tensors) -> PolicyStep:
-        step = self._call(self.convention.step, inputs)
         if self.draws_from_distribution:
+            step = self.distribution(inputs)
             action = tf.nest.map_structure(
-                lambda leaf: leaf if tf.is_tensor(leaf) else leaf.sample(),
-                working_distributions(step.action),
+                lambda leaf: leaf if tf.is_tensor(leaf) else leaf.sample(), step.action
             )
             step = step._replace(action=action)
+        else:
+            step = self._call(self.convention.step, inputs)
         # Composite info, such as a distribution, has no array to become.
         info = step.info if all(map(tf.is_tensor, nests.leaves(step.info))) else ()
         return self._batched(step._replace(info=info))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from policyport.loading.object_graph import saved_structures, traces_of, walk
+from policyport.source.object_graph import saved_structures, traces_of, walk
 from policyport.source.protos import MetaGraphDef, StructuredValue
 
 

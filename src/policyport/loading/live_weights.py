@@ -83,12 +83,12 @@ def save_variables(tensors: dict[str, tf.Tensor], folder: Path) -> None:
 
 
 def read_tensors(weights: Weights) -> dict[str, tf.Tensor]:
-    """`weights.read()` by TensorFlow's reader, whose checksums are ten times as fast."""
-    if weights._bundle is None:
+    """`weights.read()` by TensorFlow's reader, which makes no copy on the way."""
+    if weights.bundle is None:
         return {}
     with eager_on_cpu():
         try:
-            return _read(weights._bundle, weights._keys)
+            return _read(weights.bundle, weights.keys)
         except tf.errors.OpError as error:
             weights.read()  # names the damage
             raise SourceError(

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from policyport import tf_private
-from policyport.loading.object_graph import traces_of
 from policyport.source.calls import node_name
+from policyport.source.object_graph import traces_of
 from policyport.source.protos import FunctionDef, MetaGraphDef, TensorProto
 from policyport.source.scan import Scan
 

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 import tree
 
-from policyport.loading.object_graph import saved_structures, walk
+from policyport.source.object_graph import saved_structures, walk
 from policyport.source.protos import MetaGraphDef, StructuredValue, TensorInfo, TypeSpecProto
 from policyport.specs.layouts import Generation, read_record
 from policyport.specs.registration import decode_structure

@@ -8,8 +8,8 @@ from typing import Any
 from policyport.errors import UnsupportedError
 from policyport.loading import versions
 from policyport.loading.argument_names import NAME_REPAIRS
-from policyport.loading.object_graph import saved_structures
 from policyport.source.locate import locate
+from policyport.source.object_graph import saved_structures
 from policyport.source.protos import MetaGraphDef
 from policyport.source.scan import scan
 

@@ -15,9 +15,9 @@ from policyport.loading.missing_ops import (
     disable_functions_with_missing_ops,
     drop_nodes_with_missing_ops,
 )
-from policyport.loading.object_graph import traces_of
 from policyport.loading.optimizers import detach_optimizers, revive_optimizers_through_keras
 from policyport.loading.reference_variables import convert_reference_variables
+from policyport.source.object_graph import traces_of
 from policyport.source.protos import MetaGraphDef, NodeDef, SavedModel
 
 

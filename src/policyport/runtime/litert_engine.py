@@ -19,7 +19,6 @@ _SEED_MARK = 0x5EED_A11C_E5EE_D5ED
 
 class LiteRTEngine(FileEngine):
     def __init__(self, content: bytes, shown: str, seed: int | None = None) -> None:
-        self._shown = shown
         try:
             if not schema.Model.ModelBufferHasIdentifier(content, 0):
                 raise ValueError("it lacks the TFL3 identifier")

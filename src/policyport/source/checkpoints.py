@@ -51,8 +51,9 @@ class Weights:
     """Whether they are the SavedModel's own `variables/`."""
     presumed_untrained: bool = False
     """They are a Learner's from before training, and were not asked for by name."""
-    _bundle: Bundle | None = field(default=None, repr=False, compare=False)
-    _keys: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    bundle: Bundle | None = field(default=None, repr=False, compare=False)
+    keys: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """For each of the SavedModel's own keys, the bundle's."""
     _keep_alive: object = field(default=None, repr=False, compare=False)
 
     def read(self) -> dict[str, np.ndarray]:
@@ -61,10 +62,10 @@ class Weights:
         Every weight is there. A counter or exploration state that the checkpoint lacks is not,
         and keeps its value: a Learner's checkpoints serve its collect policy without having those.
         """
-        if self._bundle is None:
+        if self.bundle is None:
             return {}
         with _blaming("The saved weights" if self.is_saved else f"Checkpoint {self.origin!r}"):
-            return {own: self._bundle.read(key) for own, key in self._keys.items()}
+            return {own: self.bundle.read(key) for own, key in self.keys.items()}
 
 
 def list_checkpoints(scan: Scan) -> list[Checkpoint]:
@@ -146,7 +147,7 @@ def _saved_weights(scan: Scan) -> Weights:
     with _blaming("The saved weights"):
         step = read_train_step(scan.bundle) if scan.bundle else None
     keys = {key: key for key in scan.variables}
-    return Weights("saved", step, True, _bundle=scan.bundle, _keys=keys, _keep_alive=scan.location)
+    return Weights("saved", step, True, bundle=scan.bundle, keys=keys, _keep_alive=scan.location)
 
 
 def _listed_weights(scan: Scan, step: int | None) -> Weights:
@@ -178,7 +179,7 @@ def _checkpoint_weights(scan: Scan, place: Place) -> Weights:
     if step in (None, -1) and (named := numbered([origin], _LEARNER_CHECKPOINT)):
         step = named[0][0]
     keys = {own: match.keys[v] for own, v in scan.variables.items() if v in match.keys}
-    return Weights(origin.shown, step, False, _bundle=bundle, _keys=keys, _keep_alive=files)
+    return Weights(origin.shown, step, False, bundle=bundle, keys=keys, _keep_alive=files)
 
 
 def _refuse_misfit(match: Match, bundle: Bundle, shown: str) -> None:

@@ -14,7 +14,7 @@ from policyport.source.protos import FingerprintDef
 from policyport.source.scan import Scan
 from policyport.source.variables import match_variables, top_level_names
 
-# Checksums run at some 200 MB/s, and a look at a policy should feel instant.
+# A look at a policy should feel instant.
 _QUICK_CHECKSUM_SIZE = 16 * 2**20
 
 

@@ -7,6 +7,7 @@ from policyport import nests
 from policyport.array_spec import ArraySpec
 from policyport.nests import Nest
 from policyport.source import structures
+from policyport.source.object_graph import traces_of
 from policyport.source.scan import Scan
 from policyport.source.structures import Opaque
 
@@ -53,7 +54,7 @@ def root_children(scan: Scan) -> dict[str, Any]:
 
 
 def function_names(scan: Scan) -> list[str]:
-    return [name for name, node in root_children(scan).items() if _trace_names(node)]
+    return [name for name, node in root_children(scan).items() if traces_of(node)]
 
 
 def saved_functions(scan: Scan, attribute: str) -> list[SavedFunction]:
@@ -67,15 +68,9 @@ def saved_functions(scan: Scan, attribute: str) -> list[SavedFunction]:
             structures.decode(traces[name].canonicalized_input_signature),
             structures.decode(traces[name].output_signature),
         )
-        for index, name in enumerate(_trace_names(node) if node else [])
+        for index, name in enumerate(traces_of(node) if node else [])
         if name in traces
     ]
-
-
-def _trace_names(node: Any) -> list[str]:
-    if node.HasField("bare_concrete_function"):
-        return [node.bare_concrete_function.concrete_function_name]
-    return list(node.function.concrete_functions)
 
 
 def signatures(scan: Scan) -> dict[str, SavedFunction]:
@@ -85,7 +80,7 @@ def signatures(scan: Scan) -> dict[str, SavedFunction]:
     found = {}
     for key, signature in scan.meta_graph.signature_def.items():
         if not key.startswith("__saved_model_"):
-            name = "".join(_trace_names(wrappers[key])[:1]) if key in wrappers else ""
+            name = "".join(traces_of(wrappers[key])[:1]) if key in wrappers else ""
             inputs, outputs = (
                 {label: structures.spec_of(tensor) for label, tensor in tensors.items()}
                 for tensors in (signature.inputs, signature.outputs)

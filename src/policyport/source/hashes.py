@@ -1,11 +1,9 @@
 """The two hashes in TensorFlow's files, so that checking them needs no TensorFlow."""
 
 import struct
-from functools import cache
 
-import numpy as np
+import google_crc32c
 
-_CASTAGNOLI = 0x82F63B78
 _MASK_DELTA = 0xA282EAD8
 _ALL_32 = 2**32 - 1
 _ALL_64 = 2**64 - 1
@@ -13,44 +11,9 @@ _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 
 
 def masked_crc32c(data: bytes) -> int:
-    """The CRC-32C of `data`, masked as checkpoints store it.
-
-    A CRC is linear: that of two halves is the first's, advanced over as many zeros as the second
-    is long, XOR the second's. Joining neighbours pairwise lets NumPy do the work.
-    """
-    # The register starts as all ones, which is what it holds after this word and a zero start.
-    start = (0x641F6454).to_bytes(4, "little")
-    words = np.frombuffer(bytes(-len(data) % 4) + start + data, "<u4")
-    level = 0
-    while len(words) > 1:
-        odd = len(words) % 2
-        joined = _advance(words[odd::2], level) ^ words[odd + 1 :: 2]
-        words = np.concatenate([words[:odd], joined])
-        level += 1
-    crc = int(_advance(words, 0)[0]) ^ _ALL_32
+    """The CRC-32C of `data`, masked as checkpoints store it."""
+    crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _ALL_32
-
-
-def _advance(registers: np.ndarray, level: int) -> np.ndarray:
-    """CRC registers after `2**level` words of zeros."""
-    a, b, c, d = _advance_table(level)
-    return (
-        a.take(registers & 255)
-        ^ b.take(registers >> 8 & 255)
-        ^ c.take(registers >> 16 & 255)
-        ^ d.take(registers >> 24)
-    )
-
-
-@cache
-def _advance_table(level: int) -> np.ndarray:
-    """What `_advance` makes of each value of each of a register's four bytes."""
-    if level:
-        return _advance(_advance_table(level - 1), level - 1)
-    table = np.arange(256, dtype=np.uint32) << np.array([[0], [8], [16], [24]], np.uint32)
-    for _ in range(32):
-        table = table >> 1 ^ (table & 1) * np.uint32(_CASTAGNOLI)
-    return table
 
 
 def fingerprint64(data: bytes) -> int:

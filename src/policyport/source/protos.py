@@ -32,7 +32,6 @@ GraphDef: Any = message_class("GraphDef")
 MetaGraphDef: Any = message_class("MetaGraphDef")
 NodeDef: Any = message_class("NodeDef")
 SavedModel: Any = message_class("SavedModel")
-SavedObjectGraph: Any = message_class("SavedObjectGraph")
 StructuredValue: Any = message_class("StructuredValue")
 TensorInfo: Any = message_class("TensorInfo")
 TensorProto: Any = message_class("TensorProto")
@@ -66,7 +65,10 @@ def parse_text(text: bytes, message_type: Any) -> Any:
 
     try:
         message = text_format.Parse(
-            text.decode(), message_type(), descriptor_pool=_pool, allow_unknown_field=True
+            text.decode("utf-8-sig"),
+            message_type(),
+            descriptor_pool=_pool,
+            allow_unknown_field=True,
         )
         return message_type.FromString(message.SerializeToString())
     except (text_format.Error, EncodeError, ValueError, RecursionError) as error:

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from policyport.nests import Nest
+from policyport.source.calls import node_name
 from policyport.source.convention import Constant, Convention, build_convention
 from policyport.source.functions import signatures
 from policyport.source.scan import Scan
@@ -32,7 +33,7 @@ def read(scan: Scan) -> Convention | None:
     made = {node.name: index for index, node in enumerate(scan.meta_graph.graph_def.node)}
 
     def when_made(tensor_name: str) -> tuple[int, int]:
-        return made.get(tensor_name.partition(":")[0], 0), _number_in(tensor_name)
+        return made.get(node_name(tensor_name), 0), _number_in(tensor_name)
 
     state_in = sorted(inputs.keys() - _FIXED_KEYS, key=lambda k: when_made(tensors.inputs[k].name))
     state_out = sorted(
@@ -42,9 +43,9 @@ def read(scan: Scan) -> Convention | None:
     if not action_keys or len(state_in) != len(state_out):
         return None
 
-    read_nodes = _ancestors(scan, [tensors.outputs[key].name for key in action_keys + state_out])
+    read = scan.calls.ancestors(tensors.outputs[key].name for key in action_keys + state_out)
     previous = tensors.inputs["prev_action"].name if "prev_action" in inputs else ""
-    remembers_action = previous.partition(":")[0] in read_nodes
+    remembers_action = any(node.name == node_name(previous) for node in read.nodes)
     if remembers_action:
         state_in, state_out = [*state_in, "prev_action"], [*state_out, action_keys[0]]
     constants = _CONSTANTS if remembers_action else _CONSTANTS | {"prev_action": 0}
@@ -67,15 +68,3 @@ def read(scan: Scan) -> Convention | None:
 
 def _number_in(key: str) -> int:
     return int(re.search(r"\d*$", key)[0] or 0)  # type: ignore[index]
-
-
-def _ancestors(scan: Scan, tensor_names: list[str]) -> set[str]:
-    inputs = {node.name: node.input for node in scan.meta_graph.graph_def.node}
-    found: set[str] = set()
-    pending = list(tensor_names)
-    while pending:
-        name = pending.pop().lstrip("^").partition(":")[0]
-        if name not in found:
-            found.add(name)
-            pending.extend(inputs.get(name, ()))
-    return found

@@ -14,6 +14,7 @@ from policyport.source.bundle import Bundle
 from policyport.source.calls import CallGraph
 from policyport.source.damage import RESTORE, explain_damage, impostor
 from policyport.source.locate import MODEL_FILES, Location
+from policyport.source.object_graph import saved_structures, walk
 from policyport.source.places import readable
 from policyport.source.protos import (
     AssetFileDef,
@@ -143,41 +144,17 @@ def _open_bundle(folder: Path) -> Bundle:
 
 
 def _type_specs(meta_graph: MetaGraphDef) -> Iterator[TypeSpecProto]:
-    for structure in _structures(meta_graph):
+    for structure in saved_structures(meta_graph).values():
         yield from _specs_in_structure(structure)
     for signature in meta_graph.signature_def.values():
         for tensor in (*signature.inputs.values(), *signature.outputs.values()):
             yield from _specs_in_tensor(tensor)
 
 
-def _structures(meta_graph: MetaGraphDef) -> Iterator[StructuredValue]:
-    objects = meta_graph.object_graph_def
-    for function in objects.concrete_functions.values():
-        yield function.canonicalized_input_signature
-        yield function.output_signature
-    for node in objects.nodes:
-        kind = node.WhichOneof("kind")
-        if kind in ("function", "bare_concrete_function"):
-            function_spec = getattr(node, kind).function_spec
-            yield function_spec.fullargspec
-            yield function_spec.input_signature
-
-
 def _specs_in_structure(structure: StructuredValue) -> Iterator[TypeSpecProto]:
-    match structure.WhichOneof("kind"):
-        case "list_value" | "tuple_value" as kind:
-            children = getattr(structure, kind).values
-        case "dict_value":
-            children = structure.dict_value.fields.values()
-        case "named_tuple_value":
-            children = [pair.value for pair in structure.named_tuple_value.values]
-        case "type_spec_value":
-            yield from _specs_in_spec(structure.type_spec_value)
-            return
-        case _:
-            return
-    for child in children:
-        yield from _specs_in_structure(child)
+    for value in walk(structure):
+        if value.HasField("type_spec_value"):
+            yield from _specs_in_spec(value.type_spec_value)
 
 
 def _specs_in_spec(spec: TypeSpecProto) -> Iterator[TypeSpecProto]:

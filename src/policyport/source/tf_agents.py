@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from google.protobuf import text_format
+from google.protobuf.message import DecodeError
 
 from policyport import nests
 from policyport.array_spec import ArraySpec
@@ -13,7 +13,7 @@ from policyport.nests import Nest
 from policyport.source import structures
 from policyport.source.convention import Convention, build_convention
 from policyport.source.functions import SavedFunction, root_children, saved_functions, signatures
-from policyport.source.protos import StructuredValue
+from policyport.source.protos import StructuredValue, parse_text
 from policyport.source.scan import Scan
 from policyport.source.structures import Opaque
 from policyport.timesteps import PolicyStep, TimeStep
@@ -80,8 +80,8 @@ def _read_specs_file(scan: Scan) -> StructuredValue:
     for path in (scan.location.path / name for name in SPECS_FILES):
         if path.is_file():
             try:
-                return text_format.Parse(path.read_text("utf-8-sig"), StructuredValue())
-            except (text_format.ParseError, UnicodeError, RecursionError) as error:
+                return parse_text(path.read_bytes(), StructuredValue)
+            except DecodeError as error:
                 raise SourceError(
                     f"{path.name} in {scan.location.shown!r} is damaged ({str(error)[:120]!r}).\n"
                     "Restore it from a good copy, or delete it: only the bounds are lost."

@@ -1,4 +1,4 @@
-"""Finds the traces and nested structures in a SavedModel's object graph, for editing in place."""
+"""Finds the traces and nested structures in a SavedModel's object graph."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,10 +31,14 @@ def saved_structures(meta_graph: MetaGraphDef) -> dict[str, StructuredValue]:
 def walk(structure: StructuredValue) -> Iterator[StructuredValue]:
     """`structure`, then in flat order what it holds once edited. Type specs are leaves."""
     yield structure
-    for child in (
-        *structure.list_value.values,
-        *structure.tuple_value.values,
-        *(value for _, value in sorted(structure.dict_value.fields.items())),
-        *(pair.value for pair in structure.named_tuple_value.values),
-    ):
+    match structure.WhichOneof("kind"):
+        case "list_value" | "tuple_value" as kind:
+            children = getattr(structure, kind).values
+        case "dict_value":
+            children = [value for _, value in sorted(structure.dict_value.fields.items())]
+        case "named_tuple_value":
+            children = [pair.value for pair in structure.named_tuple_value.values]
+        case _:
+            children = ()
+    for child in children:
         yield from walk(child)
