@@ -210,7 +210,7 @@ class Recording:
     @contextmanager
     def _rewinding(self, policy, exported):
         """Gives a function that undoes what steps wrote to variables, and calls it at the end."""
-        variables = policy.variables() if self.writes_variables and not exported else []
+        variables = _every_variable(policy) if self.writes_variables and not exported else []
         saved = [(variable, variable.numpy()) for variable in variables]
 
         def rewind():
@@ -362,6 +362,14 @@ def _assert_mean(values, expected, stddev, what):
     # Seven standard errors: 3e-12 for each comparison.
     limit = 7 * stddev / math.sqrt(len(values))
     _require(np.all(error <= limit), f"draws miss {what} by up to {error.max():.3g}")
+
+
+def _every_variable(policy):
+    """`policy.variables()` is TF-Agents' own list, which in 0.5 leaves out the noise."""
+    import tensorflow as tf
+
+    tracked = tf.train.TrackableView(policy.saved_model).descendants()
+    return [each for each in tracked if isinstance(each, tf.Variable)]
 
 
 def _autocorrelation(sequence):

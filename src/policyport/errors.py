@@ -1,5 +1,8 @@
 """The errors that policyport raises for bad input. Each names the cause, then the remedy."""
 
+from numbers import Integral
+from typing import Any
+
 
 class PolicyError(Exception):
     """Base of every error that policyport raises for bad input."""
@@ -23,3 +26,9 @@ class ExportError(PolicyError):
 
 class VerificationError(PolicyError):
     """An export does not act as its source does."""
+
+
+def require_whole_number(name: str, value: Any, least: int) -> None:
+    """For an option, so None passes."""
+    if value is not None and (not isinstance(value, Integral) or int(value) < least):
+        raise InputError(f"{name}: expected a whole number from {least} up, got {value!r}.")

@@ -75,7 +75,7 @@ def test_tensor_names(name, inputs, outputs, tmp_path):
 
 
 @pytest.mark.parametrize("name", [DQN.name, "tf2.0.0/batch4_lstm", "tf2.1.0/ddpg_collect"])
-@pytest.mark.parametrize("size", [1, 6])
+@pytest.mark.parametrize("size", [1, np.int64(6)])
 def test_a_fixed_batch_size(name, size, tmp_path):
     recording = Recording.named(name)
     path = convert(recording.path, tmp_path / "policy.tflite", batch_size=size).path
@@ -253,6 +253,7 @@ def test_micro_refuses_draws(tmp_path):
         ("p.tflite", {"batch_size": 0}, "from 1 up"),
         ("p.tflite", {"quantize": "int8"}, "--observations FILE or --env ID"),
         ("p.tflite", {"quantize": "int4"}, "expected one of"),
+        ("p.tflite", {"seed": -3}, "from 0 up"),
         ("p.onnx", {"micro": True}, "for .tflite files only"),
         ("p.tflite", {"signature": "train"}, "not 'train'"),
     ],

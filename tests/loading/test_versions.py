@@ -1,4 +1,3 @@
-
 import pytest
 
 from policyport.errors import UnsupportedError

@@ -1,5 +1,6 @@
 """What `predict` and `action` forgive, and what they refuse."""
 
+import shutil
 import sys
 from collections import OrderedDict
 from types import MappingProxyType, SimpleNamespace
@@ -14,6 +15,8 @@ from hypothesis.extra import numpy as arrays
 
 from policyport import ArraySpec, PolicyError, TimeStep, load_policy
 from policyport.runtime.inputs import LeafReader
+from policyport.source.object_graph import walk
+from policyport.source.protos import SavedModel
 from tests.recordings import Recording, assert_close, assert_same
 
 DQN, MASKED, DRQN = "tf2.3.0/dqn_greedy", "tf2.3.0/dqn_masked", "tf2.1.0/drqn"
@@ -313,6 +316,15 @@ def test_inside_a_tf_function():
     assert_same(action.numpy(), recording.nest("t1/action"), "action")
 
 
+def test_a_tf_function_of_unknown_rank():
+    recording = Recording.named(DQN)
+    policy, observations = load_policy(recording.path), recording.time_steps[0].observation
+    act = tf.function(lambda x: policy.predict(x)[0], [tf.TensorSpec(None)])
+
+    for rows in (2, slice(None)):
+        assert_same(act(observations[rows]).numpy(), recording.nest("t0/action")[rows], "action")
+
+
 def test_a_tf_function_draws_afresh_even_from_constants():
     recording = Recording.named("tf2.1.0/sac_actor")
     policy = load_policy(recording.path)
@@ -339,3 +351,22 @@ def test_only_distributions_need_tfp(monkeypatch):
     )
     with pytest.raises(PolicyError, match="pip install 'tensorflow-probability=="):
         policy.distribution(recording.time_steps[0])
+
+
+def test_an_input_that_the_policys_own_ops_refuse(opened):
+    policy, recording = opened("tf2.0.0/embedding")
+    with pytest.raises(PolicyError, match="own ops refused this input"):
+        policy.predict(tree.map_structure(lambda x: x + 10**6, recording.time_steps[0].observation))
+
+
+def test_a_function_that_contradicts_its_specs(tmp_path):
+    path = shutil.copytree(Recording.named("tf2.15.1/dqn_greedy").path, tmp_path / "policy")
+    model = SavedModel.FromString((path / "saved_model.pb").read_bytes())
+    for trace in model.meta_graphs[0].object_graph_def.concrete_functions.values():
+        for value in walk(trace.canonicalized_input_signature):
+            if len(value.tensor_spec_value.shape.dim) == 2:
+                value.tensor_spec_value.dtype = tf.int32.as_datatype_enum
+    (path / "saved_model.pb").write_bytes(model.SerializeToString())
+
+    with pytest.raises(PolicyError, match="int32"):
+        load_policy(path).predict(np.zeros(6))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from policyport.errors import InputError
+from policyport.errors import InputError, require_whole_number
 from policyport.evaluation import collect_observations
 from policyport.export import quantization
 from policyport.export.observations import draw_observations, read_observations
@@ -38,6 +38,7 @@ class Check:
             raise InputError("Give --observations or --env, not both.")
         if self.min_agreement is not None and not 0 <= self.min_agreement <= 1:
             raise InputError(f"min_agreement: expected 0 to 1, got {self.min_agreement!r}.")
+        require_whole_number("seed", self.seed, 0)
         self.reference = Reference(self.source, self.manifest)
         self._rng = np.random.default_rng(self.seed or 0)
         self._deterministic = bool(self.manifest.options.get("deterministic"))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from policyport.errors import InputError
+from policyport.errors import InputError, require_whole_number
 from policyport.extras import require_extra
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -25,12 +25,10 @@ class ConvertOptions:
 
     def check(self, output: Path) -> None:
         suffix, size = output.suffix.lower(), self.batch_size
+        require_whole_number("batch_size", size, 1)
         faults = {
             f"{str(output)!r} must end in .tflite or .onnx, which chooses the format.": (
                 suffix not in (".tflite", ".onnx")
-            ),
-            f"batch_size: expected a whole number from 1 up, got {size!r}.": (
-                size is not None and (type(size) is not int or size < 1)
             ),
             f"quantize: expected one of {', '.join(QUANTIZATIONS)}, got {self.quantize!r}.": (
                 self.quantize not in (None, *QUANTIZATIONS)

@@ -8,8 +8,7 @@ import numpy as np
 
 from policyport.errors import InputError, UnsupportedError
 from policyport.export.options import DEFAULT_SIGNATURE
-from policyport.graph.importing import UntraceableError
-from policyport.graph.ir import Graph
+from policyport.graph.ir import Graph, UntraceableError
 from policyport.graph.masks import mask_inputs
 from policyport.graph.passes.fix_batch_size import fix_batch_size
 from policyport.graph.passes.lift_state import lift_state, lift_state_of_first_row, remembered_keys
@@ -38,18 +37,19 @@ def plan_export(
     **other_options: Any,
 ) -> Plan:
     """`other_options` are only recorded."""
+    batch_size = batch_size and int(batch_size)
     original_keys = _original_keys(source, signature)
+    weights = source.weights.read()
     try:
         graph = source.graph(
             deterministic=deterministic, with_info=bool(original_keys), portable=portable
         )
+        graph = streamline(graph, weights)
     except UntraceableError as error:
         raise UnsupportedError(
             f"This policy cannot be exported, because {error}.\n"
             "It still runs through load_policy, and `policyport upgrade` makes it load anywhere."
         ) from error
-    weights = source.weights.read()
-    graph = streamline(graph, weights)
     remembered = remembered_keys(graph)
     lift = lift_state_of_first_row if batch_size == 1 else lift_state
     graph = reseed(streamline(fix_batch_size(lift(graph), batch_size), weights))

@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from policyport.errors import UnsupportedError
-from policyport.graph.ir import Body, Node, Tensor, walk
+from policyport.graph.ir import Body, Node, Tensor, UntraceableError, walk
 from policyport.graph.ops import cast, const, decode_attr, make_node, op, output_groups
 from policyport.graph.sessions import evaluate
 
@@ -21,10 +20,6 @@ _CONTROL_FLOW = {"If": "If", "StatelessIf": "If", "While": "While", "StatelessWh
 
 Branch: TypeAlias = tuple[tuple[Tensor, bool], ...]
 """Which arms of TF 1 conditionals a node lies in: each predicate, and the value it has there."""
-
-
-class UntraceableError(UnsupportedError):
-    """The function does something that pure dataflow cannot express."""
 
 
 class Importer:

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from policyport.array_spec import ArraySpec
+from policyport.errors import UnsupportedError
 
 WRITE = "write:"
 """Before a checkpoint key, names the output that is that variable's new value."""
@@ -21,6 +22,10 @@ WRITE = "write:"
 ROWS = -1
 Shape: TypeAlias = tuple[int, ...]
 """A negative size is a multiple of a free batch size: `(ROWS, 6)`, `(3 * ROWS, 6)`."""
+
+
+class UntraceableError(UnsupportedError):
+    """The function does something that pure dataflow cannot express. It completes "because"."""
 
 
 @dataclass(eq=False, slots=True)

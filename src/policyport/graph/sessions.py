@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from policyport.graph.emitting import Emitted
-from policyport.graph.ir import Graph, Tensor
+from policyport.graph.ir import Graph, Tensor, UntraceableError
 from policyport.tf_private import session_callable
 
 
@@ -23,7 +23,10 @@ def open_session(graph_def: Any, device: str = "CPU") -> tf.compat.v1.Session:
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     with tf.Graph().as_default() as graph, graph.device(None if on_cpu else f"/device:{device}"):
-        tf.graph_util.import_graph_def(graph_def, name="")
+        try:
+            tf.graph_util.import_graph_def(graph_def, name="")
+        except ValueError as error:
+            raise UntraceableError(f"its ops do not fit together ({str(error)[:200]!r})") from error
     return tf.compat.v1.Session(graph=graph, config=config)
 
 

@@ -1,6 +1,7 @@
 """One step of a loaded model, as a flat TensorFlow function and as a step graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from policyport import nests, tf_private
 from policyport.array_spec import ArraySpec
+from policyport.errors import SourceError
 from policyport.graph.importing import Importer
 from policyport.graph.ir import WRITE, Graph, Node, Tensor
 from policyport.graph.ops import const
@@ -20,12 +22,14 @@ from policyport.loading.scope import eager_on_cpu
 from policyport.loading.versions import require_tfp
 from policyport.nests import Nest
 from policyport.source.convention import Constant, Convention
+from policyport.source.damage import RESTORE
 from policyport.source.functions import SavedFunction
 from policyport.source.structures import Opaque
 from policyport.specs.distributions import working_distributions
 from policyport.timesteps import PolicyStep
 
 Tensors = Mapping[str, tf.Tensor]
+_MISFITS = (ValueError, TypeError, LookupError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,6 @@ class Step:
         known = self.convention.interface
         if all(isinstance(s, ArraySpec) for s in known.outputs.values()):
             return known
-        with eager_on_cpu():
-            rows, rng = self.convention.batch_size or 1, np.random.default_rng(0)
-            inputs = {name: tf.constant(s.draw(rows, rng)) for name, s in known.inputs.items()}
-            step = self._act(inputs)
 
         def describe(tensor: tf.Tensor) -> ArraySpec:
             return ArraySpec(tuple(tensor.shape[1:]), np.dtype(tensor.dtype.as_numpy_dtype))
@@ -53,9 +53,12 @@ class Step:
             is_open = any(isinstance(leaf, Opaque) for leaf in nests.leaves(specs))
             return nests.map_leaves(describe, tensors) if is_open else specs
 
-        return replace(
-            known, action=complete(known.action, step.action), info=complete(known.info, step.info)
-        )
+        with eager_on_cpu(), self._blaming_the_model((*_MISFITS, tf.errors.OpError)):
+            rows, rng = self.convention.batch_size or 1, np.random.default_rng(0)
+            inputs = {name: tf.constant(s.draw(rows, rng)) for name, s in known.inputs.items()}
+            step = self._act(inputs)
+            action, info = complete(known.action, step.action), complete(known.info, step.info)
+        return replace(known, action=action, info=info)
 
     @property
     def draws_from_distribution(self) -> bool:
@@ -114,13 +117,24 @@ class Step:
             tensor = tf.cast(inputs[source], spec.dtype)
             return tensor if self.convention.has_batch_axis else tensor[0]
 
-        concrete = self._concrete(function)
-        arguments = list(map(argument, self.convention.arguments, function.flat_inputs))
-        if function.trace is None:
-            result = concrete(**dict(zip(sorted(function.inputs), arguments, strict=True)))
-        else:
-            result = tf_private.call_flat(concrete, arguments)
-        return self.convention.split(result)
+        with self._blaming_the_model():
+            concrete = self._concrete(function)
+            arguments = list(map(argument, self.convention.arguments, function.flat_inputs))
+            if function.trace is None:
+                result = concrete(**dict(zip(sorted(function.inputs), arguments, strict=True)))
+            else:
+                result = tf_private.call_flat(concrete, arguments)
+            return self.convention.split(result)
+
+    @contextmanager
+    def _blaming_the_model(self, errors: tuple[type[Exception], ...] = _MISFITS) -> Iterator[None]:
+        try:
+            yield
+        except errors as error:
+            raise SourceError(
+                f"{self.model.scan.location.shown!r} does not run as its own specs describe "
+                f"({str(error)[:300]!r}).\nIts saved_model.pb may be damaged. {RESTORE}"
+            ) from error
 
     def _concrete(self, function: SavedFunction) -> Any:
         if function.trace is None:

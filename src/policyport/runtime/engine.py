@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from policyport.errors import InputError
+
 Arrays = list[np.ndarray]
 
 
@@ -37,3 +39,13 @@ class Engine(ABC):
     def run_named(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         arrays = [inputs[name] for name in self.inputs]
         return dict(zip(self.outputs, self.run_any_batch(arrays, len(arrays[0])), strict=True))
+
+
+def refused_by_model(message: str) -> InputError:
+    """From a runtime's own message. TensorFlow's ends with the cause, then a list of nodes."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    cause = next((line for line in reversed(lines) if not line.startswith("[[")), "")
+    return InputError(
+        f"The policy's own ops refused this input: {cause[:300]!r}.\n"
+        "Check it against what the policy was trained on."
+    )

@@ -6,9 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from policyport.loading.scope import eager_on_cpu
-from policyport.runtime.engine import Arrays, Engine
+from policyport.runtime.engine import Arrays, Engine, refused_by_model
 from policyport.runtime.symbolic import InGraph
-from policyport.runtime.tensorflow_engine import refused_by_model
 
 
 class FunctionEngine(Engine):
@@ -30,5 +29,5 @@ class FunctionEngine(Engine):
             try:
                 results = self._function(tensors)
             except tf.errors.OpError as error:
-                raise refused_by_model(error) from error
+                raise refused_by_model(error.message) from error
             return [np.asarray(results[name].numpy()) for name in self.outputs]

@@ -7,10 +7,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from policyport.errors import InputError, SourceError
+from policyport.errors import SourceError
 from policyport.flatbuffer import pack, set_seeds, unpack
 from policyport.manifest import METADATA_KEY, read_manifest
-from policyport.runtime.engine import Arrays
+from policyport.runtime.engine import Arrays, refused_by_model
 from policyport.runtime.file_engine import FileEngine, Runner
 
 _SEED_MARK = 0x5EED_A11C_E5EE_D5ED
@@ -45,7 +45,10 @@ class LiteRTEngine(FileEngine):
         def resize(shapes: list[Any]) -> None:
             for tensor, shape in zip(inputs, shapes, strict=True):
                 interpreter.resize_tensor_input(tensor["index"], shape)
-            interpreter.allocate_tensors()
+            try:
+                interpreter.allocate_tensors()
+            except RuntimeError as error:
+                raise refused_by_model(str(error)) from None
 
         resize([[rows, *tensor["shape"][1:]] for tensor in inputs])
         # The public methods only forward to these, at a tenth of a small policy's step.
@@ -61,9 +64,7 @@ class LiteRTEngine(FileEngine):
             try:
                 invoke()
             except RuntimeError as error:
-                raise InputError(
-                    f"The policy's own ops refused this input: {str(error)!r}."
-                ) from None
+                raise refused_by_model(str(error)) from None
             return [get_tensor(index, 0) for index in output_indices]
 
         dtypes = [

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from policyport.errors import InputError, PolicyError, SourceError
+from policyport.errors import PolicyError, SourceError
 from policyport.extras import import_extra
 from policyport.manifest import METADATA_KEY, read_manifest
-from policyport.runtime.engine import Arrays
+from policyport.runtime.engine import Arrays, refused_by_model
 from policyport.runtime.file_engine import FileEngine, Runner
 
 _decode = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
@@ -64,9 +64,7 @@ class OnnxEngine(FileEngine):
             try:
                 results = session.run(outputs, dict(zip(inputs, arrays, strict=True)))
             except Exception as error:
-                raise InputError(
-                    f"The policy's own ops refused this input: {str(error)!r}."
-                ) from None
+                raise refused_by_model(str(error)) from None
             return (
                 [_encode(a) if a.dtype == object else a for a in results] if has_text else results
             )

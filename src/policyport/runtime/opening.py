@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from policyport.errors import InputError
+from policyport.errors import InputError, require_whole_number
 from policyport.manifest import SERVING_FILE
 from policyport.runtime.backend import Backend
 from policyport.runtime.file_backend import FileBackend
@@ -21,8 +21,7 @@ def open_backend(
     device: str = "CPU",
     trust: bool = False,
 ) -> Backend:
-    if seed is not None and (not hasattr(seed, "__index__") or seed < 0):
-        raise InputError(f"seed: expected a whole number from 0 up, got {seed!r}")
+    require_whole_number("seed", seed, 0)
     if location.path.is_file():
         if checkpoint not in (None, "saved") or device.upper() != "CPU":
             raise InputError(

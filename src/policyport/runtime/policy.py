@@ -157,16 +157,16 @@ class Policy:
             return self._steppers[kind]
 
     def _batch_axes(self, stepper: Stepper, given: Any, specs: tuple[Nest, ...]) -> list[Any]:
-        """The leading axes of each leaf of `(action, state, ...)`, from static shapes."""
+        """The leading axes of each leaf of `(action, state, ...)`, where the graph knows them."""
         import tensorflow as tf
 
         time_step = as_time_step(given)
         leaf = stepper.observation.pick(time_step.observation if time_step else given)[0]
         rank = len(nests.leaves(self.time_step_spec.observation)[0].shape)
         shape = tf.convert_to_tensor(leaf).shape
-        axes = (None,) if shape.rank is None else tuple(shape[: shape.rank - rank][:1])
+        axes = None if shape.rank is None else tuple(shape[: shape.rank - rank][:1])
         return [
-            (axes or (1,)) if position == 1 else axes
+            (1,) if position == 1 and axes == () else axes
             for position, nest in enumerate(specs)
             for _ in nests.leaves(nest)
         ]

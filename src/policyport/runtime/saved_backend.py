@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from policyport import nests
 from policyport.errors import InputError, UnsupportedError
-from policyport.graph.importing import UntraceableError
-from policyport.graph.ir import WRITE, Graph
+from policyport.graph.ir import WRITE, Graph, UntraceableError
 from policyport.graph.passes.derandomise import derandomise
 from policyport.graph.passes.embed_tables import embed_tables
 from policyport.graph.streamlining import streamline
@@ -81,10 +80,13 @@ class SavedBackend(Backend):
             return greedy(self._traced_mode)
 
     def engine(self, *, deterministic: bool, with_info: bool) -> Engine:
+        seed, required = self._seed, self.interface.required_inputs
+        seeds = None if seed is None else np.random.SeedSequence(seed, spawn_key=(with_info,))
         try:
             graph = self.graph(deterministic=deterministic, with_info=with_info)
+            return TensorFlowEngine(graph, self.weights, required, seeds, self._device)
         except UntraceableError as error:
-            if not deterministic and self._seed is None:
+            if not deterministic and seed is None:
                 engine = self.original_engine()
                 read = slice_step(self.model.scan, self.step.convention).inputs
                 engine.ignored_inputs = [name for name in engine.inputs if name not in read]
@@ -93,14 +95,6 @@ class SavedBackend(Backend):
                 f"This policy runs only as it was saved, because {error}.\n"
                 "Leave out `seed` and `deterministic`."
             ) from error
-        seeds = (
-            None
-            if self._seed is None
-            else np.random.SeedSequence(self._seed, spawn_key=(with_info,))
-        )
-        return TensorFlowEngine(
-            graph, self.weights, self.interface.required_inputs, seeds, self._device
-        )
 
     def original_engine(self) -> FunctionEngine:
         self.weights.flush()

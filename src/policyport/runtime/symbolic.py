@@ -25,7 +25,7 @@ def call_in_graph(
 ) -> Nest:
     """Adds an op that calls `function`, so that a graph gets the same checks, seeds and weights.
 
-    `specs` describes the result, and `batch` holds each leaf's leading axes.
+    `specs` describes the result, and `batch` holds each leaf's leading axes, or None.
     """
     import tensorflow as tf
 
@@ -40,5 +40,7 @@ def call_in_graph(
     tensors = tf.numpy_function(
         run, [flat[index] for index in positions], [tf.as_dtype(spec.dtype) for spec in leaves]
     )
-    shaped = zip(tf.nest.flatten(tensors), batch, leaves, strict=True)
-    return nests.pack(specs, [tf.ensure_shape(t, (*axes, *spec.shape)) for t, axes, spec in shaped])
+    tensors = tf.nest.flatten(tensors)
+    for tensor, axes, spec in zip(tensors, batch, leaves, strict=True):
+        tensor.set_shape(None if axes is None else (*axes, *spec.shape))
+    return nests.pack(specs, tensors)

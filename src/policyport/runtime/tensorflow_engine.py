@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from policyport.errors import InputError
 from policyport.graph.emitting import Emitted
 from policyport.graph.ir import Graph, Node, descendants
 from policyport.graph.masks import mask_inputs
@@ -15,7 +14,7 @@ from policyport.graph.passes.reseed import reseed
 from policyport.graph.sessions import open_session, runner
 from policyport.graph.streamlining import streamline
 from policyport.loading import forks
-from policyport.runtime.engine import Arrays, Engine
+from policyport.runtime.engine import Arrays, Engine, refused_by_model
 from policyport.runtime.symbolic import InGraph
 from policyport.runtime.variables import Variables
 from policyport.tf_private import session_callable
@@ -51,7 +50,7 @@ class TensorFlowEngine(Engine):
         try:
             return session.run(arrays)
         except tf.errors.OpError as error:
-            raise refused_by_model(error) from error
+            raise refused_by_model(error.message) from error
 
     def _streamline(self, batch_size: int | None) -> Graph:
         return streamline(replace(self._graph, batch_size=batch_size), self._variables.arrays)
@@ -144,12 +143,3 @@ class GraphSession:
             prepared = [current[key] for key in self._kept] + derived
             self._prepared = (current, prepared)
         return prepared
-
-
-def refused_by_model(error: tf.errors.OpError) -> InputError:
-    lines = [line.strip() for line in error.message.splitlines() if line.strip()]
-    cause = next((line for line in reversed(lines) if not line.startswith("[[")), "")
-    return InputError(
-        f"The policy's own ops refused this input: {cause[:300]!r}.\n"
-        "Check it against what the policy was trained on."
-    )
