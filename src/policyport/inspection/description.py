@@ -12,7 +12,6 @@ from policyport.errors import InputError, SourceError, UnsupportedError
 from policyport.inspection import obstacles
 from policyport.inspection.obstacles import EXPORTS, STEP_EXPORTS, Obstacle
 from policyport.inspection.plain_load import plain_load_failures
-from policyport.source.slicing import is_draw, slice_step
 from policyport.interface import Interface
 from policyport.loading.upgrade_record import before_upgrade, is_upgraded
 from policyport.manifest import SERVING_FILE, Manifest, read_manifest
@@ -28,6 +27,7 @@ from policyport.source.locate import Location, locate
 from policyport.source.places import readable
 from policyport.source.savers import recognise
 from policyport.source.scan import Scan, scan
+from policyport.source.slicing import is_draw, slice_step
 from policyport.specs.resolution import SpecDescription, describe
 
 SOURCE_FORMATS = ("saved_model", "upgrade")
