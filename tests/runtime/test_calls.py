@@ -302,7 +302,8 @@ def test_assigning_to_variables_takes_effect():
     recording.weights[recording.folder / "checkpoint"].check_outputs(policy)
 
 
-def test_inside_a_tf_function():
+def test_inside_a_tf_function(monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")
     recording = Recording.named(DRQN)
     policy, (first, second, *_) = load_policy(recording.path), recording.time_steps
 

@@ -10,7 +10,7 @@ from policyport.errors import InputError
 from policyport.nests import Nest
 from policyport.runtime.backend import Backend
 from policyport.runtime.stepper import Stepper, as_time_step
-from policyport.runtime.symbolic import InGraph, call_in_graph, is_symbolic
+from policyport.runtime.symbolic import InGraph, call_in_graph, is_symbolic, without_autograph
 from policyport.timesteps import PolicyStep, TimeStep, Trajectory
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Policy:
     def __repr__(self) -> str:
         return f"<Policy {self.backend.shown!r}>"
 
+    @without_autograph
     def predict(
         self,
         observation: Nest,
@@ -64,6 +65,7 @@ class Policy:
             batch = self._batch_axes(stepper, observation, specs)
             return call_in_graph(stepper.predict, arguments, specs, batch)
 
+    @without_autograph
     def action(self, time_step: Any, policy_state: Nest = ()) -> PolicyStep:
         """Takes one step, as a TF-Agents policy does.
 
@@ -79,6 +81,7 @@ class Policy:
             batch = self._batch_axes(stepper, time_step, specs)
             return call_in_graph(stepper.action, (time_step, policy_state), specs, batch)
 
+    @without_autograph
     def distribution(self, time_step: Any, policy_state: Nest = ()) -> PolicyStep:
         """As `action`, but `.action` holds TFP distributions. They always have a batch axis."""
         stepper = self._stepper(False)
@@ -88,6 +91,7 @@ class Policy:
             inputs = stepper.pick(time_step, policy_state)
         return self.backend.distribution(inputs)
 
+    @without_autograph
     def get_initial_state(self, batch_size: int | None = None) -> Nest:
         """The state that an episode starts with, for a batch of 1 by default."""
         rows = 1 if batch_size is None else batch_size
@@ -100,14 +104,17 @@ class Policy:
         leaves = [leaf.repeat(rows, axis=0) for leaf in self.backend.initial_state()]
         return nests.pack(self.policy_state_spec, leaves)
 
+    @without_autograph
     def get_train_step(self) -> int | None:
         """The train step of the weights in use: -1 if none was saved, None for other savers."""
         return self.backend.train_step()
 
+    @without_autograph
     def get_metadata(self) -> dict[str, Any]:
         """The values that `PolicySaver` was given as `metadata`."""
         return self.backend.metadata()
 
+    @without_autograph
     def variables(self) -> list[Any]:
         """The live `tf.Variable`s. From now on each step reads them afresh, which is slower."""
         return self.backend.variables()

@@ -2,15 +2,23 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from policyport import nests
 from policyport.array_spec import ArraySpec
 from policyport.nests import Nest
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 
 class InGraph(Exception):
     """Raised by whatever first notices that the call belongs in a graph, so that it is redone."""
+
+
+def without_autograph(function: Function) -> Function:
+    """Marks it as `tf.autograph.experimental.do_not_convert` does, but with no import."""
+    function.__dict__["autograph_info__"] = None
+    return function
 
 
 def is_symbolic(value: Any) -> bool:
