@@ -16,7 +16,7 @@ def require_extra(package: str, extra: str) -> None:
 def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except Exception as error:  # Beside the wrong dependencies, an import fails in many ways.
         raise _missing(
             f"{module.partition('.')[0]}, which did not import ({error})", extra
         ) from error

@@ -13,7 +13,7 @@ from google.protobuf import text_format
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from policyport import PolicyError, export_serving, load_policy
+from policyport import PolicyError, export_serving, load_policy, upgrade
 from tests.recordings import Recording, assert_same
 
 DQN = Recording.named("tf2.3.0/dqn_greedy")
@@ -112,3 +112,18 @@ def test_bare_tools_open_it(tmp_path):
     assert "['action', 'get_initial_state', 'get_metadata', 'get_train_step', 'serving_d" in printed
     assert "inputs['observation'] tensor_info" in printed
     assert "N/A" not in printed
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
+@pytest.mark.parametrize("write", [export_serving, upgrade])
+def test_a_write_that_fails_inside_tensorflow(write, tmp_path):
+    import resource
+
+    policy, limits = load_policy(DQN.path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(PolicyError, match=r"/out' cannot be written: File too large\.$"):
+            write(policy, tmp_path / "out")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not any(tmp_path.iterdir())

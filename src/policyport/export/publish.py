@@ -132,7 +132,7 @@ def publish_version(
         _spare_source(folder / str(free), source)
         return free
 
-    with _workspace(folder / "version", free_number) as (new, _):
+    with _workspace(folder / "version", free_number, shown=folder) as (new, _):
         version = Version(new / "version", folder, free_number())
         version.draft.mkdir()
         yield version
@@ -175,7 +175,9 @@ def _spare_source(target: Path, source: Path | None) -> None:
 
 
 @contextmanager
-def _workspace(target: Path, check: Callable[[], object]) -> Iterator[tuple[Path, Path]]:
+def _workspace(
+    target: Path, check: Callable[[], object], shown: Path | None = None
+) -> Iterator[tuple[Path, Path]]:
     """Folders for the drafts and for what they replace, removed however the block ends."""
     try:
         check()
@@ -193,7 +195,7 @@ def _workspace(target: Path, check: Callable[[], object]) -> Iterator[tuple[Path
             scratch.remove()
     except OSError as error:
         raise ExportError(
-            f"{str(target)!r} cannot be written: {error.strerror or error}."
+            f"{str(shown or target)!r} cannot be written: {error.strerror or error}."
         ) from error
 
 

@@ -18,6 +18,7 @@ from tensorflow_serving.config import model_server_config_pb2
 from policyport.export.publish import Version
 from policyport.export.reference import Batch
 from policyport.export.report import Serving
+from policyport.loading.scope import writing_files
 from policyport.manifest import Manifest
 
 SERVED_TYPES = {np.dtype("float16"): np.dtype("float32"), np.dtype("uint16"): np.dtype("int32")}
@@ -38,7 +39,7 @@ def write_serving_files(version: Version, manifest: Manifest, batches: list[Batc
         }
         for batch in batches
     ]
-    with tf.io.TFRecordWriter(str(version.draft / WARMUP_FILE)) as writer:
+    with writing_files(), tf.io.TFRecordWriter(str(version.draft / WARMUP_FILE)) as writer:
         for inputs in requests:
             log = prediction_log_pb2.PredictionLog()
             request = log.predict_log.request

@@ -15,7 +15,7 @@ from policyport.graph.streamlining import streamline
 from policyport.loading.argument_names import safe_keywords
 from policyport.loading.model import Model
 from policyport.loading.quiet import quiet_tensorflow
-from policyport.loading.scope import eager_on_cpu
+from policyport.loading.scope import eager_on_cpu, writing_files
 from policyport.source.functions import signatures
 from policyport.source.locate import Location
 from policyport.source.protos import SavedModel
@@ -45,10 +45,8 @@ def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
     with eager_on_cpu(), quiet_tensorflow():
         functions = {key: _original(model.root.signatures[key], kept[key]) for key in kept}
         functions[plan.manifest.signature] = _step(model, plan)
-        try:
+        with writing_files():
             tf.saved_model.save(root, str(Location(folder, str(folder)).plain_path), functions)
-        except tf.errors.OpError as error:
-            raise OSError(error.message) from error
     _finish(folder, {**kept, plan.manifest.signature: plan.graph.inputs})
 
 

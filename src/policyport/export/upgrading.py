@@ -19,10 +19,7 @@ from policyport.source.locate import Location, locate
 
 def write_upgrade(source: SavedBackend, folder: Path) -> Verification:
     source.weights.flush()
-    try:
-        write_upgraded(source.model, folder, _policy_specs(source))
-    except tf.errors.OpError as error:
-        raise OSError(error.message) from error
+    write_upgraded(source.model, folder, _policy_specs(source))
     return verify_upgrade(source, locate(folder), trust=source.model.trusted)
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from policyport.errors import SourceError
 from policyport.loading.reference_variables import HANDLE_SUFFIX
-from policyport.loading.scope import eager_on_cpu
+from policyport.loading.scope import eager_on_cpu, writing_files
 from policyport.source.bundle import Bundle
 from policyport.source.checkpoints import Weights
 from policyport.source.locate import Location
@@ -70,16 +70,13 @@ class LiveWeights:
 
 def save_variables(tensors: dict[str, tf.Tensor], folder: Path) -> None:
     """Writes the `variables/` of the SavedModel in `folder`."""
-    try:
-        with eager_on_cpu():
-            tf.raw_ops.SaveV2(
-                prefix=bytes(folder.absolute() / "variables" / "variables"),
-                tensor_names=list(tensors),
-                shape_and_slices=[""] * len(tensors),
-                tensors=list(tensors.values()),
-            )
-    except tf.errors.OpError as error:  # such as a full disk
-        raise OSError(error.message) from error
+    with writing_files():
+        tf.raw_ops.SaveV2(
+            prefix=bytes(folder.absolute() / "variables" / "variables"),
+            tensor_names=list(tensors),
+            shape_and_slices=[""] * len(tensors),
+            tensors=list(tensors.values()),
+        )
 
 
 def read_tensors(weights: Weights) -> dict[str, tf.Tensor]:

@@ -15,6 +15,17 @@ def eager_on_cpu() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def writing_files() -> Iterator[None]:
+    """As `eager_on_cpu`, and a failure such as a full disk is the `OSError` that it should be."""
+    try:
+        with eager_on_cpu():
+            yield
+    except tf.errors.OpError as error:
+        # TensorFlow writes "<op> <temporary file>; <cause> [Op:<op>]".
+        raise OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0]) from error
+
+
 def spare_gpu_memory() -> None:
     """Has TensorFlow take GPU memory as it needs it, unless the program has already chosen."""
     for gpu in tf.config.list_physical_devices("GPU"):
