@@ -25,7 +25,11 @@ def diagonal_matrix(x):
 
 EXACT = {
     **{name: (unary(name), WIDE) for name in ["Softplus", "Softsign", "Selu", "Erf", "Erfc"]},
-    **{name: (unary(name), INSIDE) for name in ("Ndtri", "Erfinv", "Atanh", "Expm1")},
+    **{name: (unary(name), INSIDE) for name in ("Ndtri", "Erfinv", "Atanh", "Expm1", "Log1p")},
+    **{
+        name: (unary(name), INSIDE - 0.6)
+        for name in ("Acos", "Asin", "Atan", "Cosh", "Sinh", "Tan")
+    },
     **{name: (unary(name), [[np.nan, -np.inf, 1]]) for name in ("IsFinite", "IsInf", "IsNan")},
     "DivNoNan": (lambda x: op("DivNoNan", 1, x), WIDE),
     "MulNoNan": (lambda x: op("MulNoNan", op("Log", op("Abs", x)), x), WIDE),
@@ -40,6 +44,14 @@ EXACT = {
     "Abs": (lambda x: op("Abs", cast(x, tf.int64)), WIDE),
     "SparseSoftmaxCrossEntropyWithLogits": (
         lambda x: op("SparseSoftmaxCrossEntropyWithLogits", x, op("ArgMin", x, 1)),
+        WIDE,
+    ),
+    "FloorDiv": (lambda x: op("FloorDiv", cast(x, tf.int32), [3, -2, 7]), WIDE),
+    "FloorMod": (lambda x: op("FloorMod", cast(x, tf.int32), [3, -2, 7]), WIDE),
+    "MatrixSolve": (
+        lambda x: op(
+            "MatrixSolve", const(INSIDE + np.eye(3, dtype="f")), op("Transpose", x, [1, 0])
+        ),
         WIDE,
     ),
     "OneHot": (lambda x: op("OneHot", op("ArgMax", x, 1), 3, 2.0, -1.0), WIDE),

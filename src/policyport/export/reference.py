@@ -8,6 +8,7 @@ import numpy as np
 from policyport.graph.ir import Graph, descendants
 from policyport.graph.passes.jitter_ties import jitter_ties
 from policyport.graph.passes.lift_state import (
+    lift_state,
     lift_state_of_first_row,
     remembered_keys,
     shares_draws,
@@ -48,6 +49,12 @@ class Reference:
             n for n, tensor in self.graph.outputs.items() if tensor.node in drawn
         ]
         self._row_by_row = bool(remembered) or shares_draws(graph)
+        self.export_shares_draws = (
+            manifest.batch_size is None
+            and shares_draws(graph)
+            and shares_draws(streamline(lift_state(graph), source.weights.arrays))
+        )
+        """Then the rows of one call to the export are no independent sample."""
         is_unlike_original = deterministic or graph.writes or self._row_by_row
         self._engine = (
             self._on_graph(self.graph) if is_unlike_original else source.original_engine()
@@ -57,7 +64,8 @@ class Reference:
     def affordable_draws(self) -> int:
         """How often to draw for one observation: a fraction of a second's worth."""
         size = sum(math.prod(map(abs, node.shapes.get(0, ()))) for node in self.graph.nodes)
-        if size > 10**6 or any(node.op == "While" for node in self.graph.nodes):
+        has_loop = any(node.op == "While" for node in self.graph.nodes)
+        if size > 10**6 or has_loop or self.export_shares_draws:
             return 1000
         return 4000 if size > 10**5 or self._row_by_row or self.graph.batch_size else 16000
 

@@ -18,6 +18,8 @@ def cannot_lower(
     remedies = []
     if any("random" in op.lower() or op == "Multinomial" for op in ops):
         remedies.append("--deterministic exports the greedy policy, which draws nothing.")
+    if "TensorList" in detail:
+        remedies.append("--batch-size N gives a long loop the fixed shapes that it needs.")
     if target == "TFLite Micro":
         remedies.append("Without --micro, the file has all of LiteRT's ops.")
     remedies.append("`policyport export-serving` keeps every TensorFlow op.")

@@ -99,7 +99,8 @@ def draw_actions(
     reference: Reference, engine: Engine, row: Batch, count: int
 ) -> tuple[Batch, Batch]:
     """The export's and the source's outputs for one input, `count` times, over several calls."""
-    batch = take_rows(row, np.zeros(min(count // 2, 500), int))
+    size = 1 if reference.export_shares_draws else min(count // 2, 500)
+    batch = take_rows(row, np.zeros(size, int))
     calls = range(count // row_count(batch))
     return join_rows([engine.run_named(batch) for _ in calls]), join_rows(
         [reference.run(batch) for _ in calls]

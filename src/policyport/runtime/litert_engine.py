@@ -1,6 +1,7 @@
 """A `.tflite` export on LiteRT."""
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from policyport.manifest import METADATA_KEY, read_manifest
 from policyport.runtime.engine import Arrays, refused_by_model
 from policyport.runtime.file_engine import FileEngine, Runner
 
+_MOST_LENGTHS = 8
 _SEED_MARK = 0x5EED_A11C_E5EE_D5ED
 """Stands in a loaded model's seeds, so that each interpreter can overwrite it with its own."""
 
@@ -24,6 +26,9 @@ class LiteRTEngine(FileEngine):
                 raise ValueError("it lacks the TFL3 identifier")
             super().__init__(read_manifest(_metadata(content), shown), seed)
             self._content = _with_marked_seeds(content) if self.manifest.stochastic else content
+            # Now, so that a damaged file is refused as it is loaded.
+            stored = [tensor["shape_signature"] for tensor in self._open()[1]]
+            self._check_shapes([[None if n < 0 else n for n in shape] for shape in stored])
             rows = self.batch_size or 1
             self._idle[rows] = [self._start(rows)]
         except (ValueError, RuntimeError, LookupError, TypeError, struct.error) as error:
@@ -33,32 +38,27 @@ class LiteRTEngine(FileEngine):
             ) from error
 
     def _start(self, rows: int) -> Runner:
-        interpreter = Interpreter(model_content=self._seeded())
-        signature = interpreter.get_signature_runner(self.manifest.signature)
-        inputs = [signature.get_input_details()[key] for key in self.manifest.inputs.values()]
-        outputs = [signature.get_output_details()[key] for key in self.manifest.outputs.values()]
-        del signature  # The interpreter refuses to run while anything else refers to its tensors.
-        stored = [[None if n < 0 else n for n in tensor["shape_signature"]] for tensor in inputs]
-        self._check_shapes(stored)
-        is_ragged = any(None in shape[1:] for shape in stored)
+        shapes = tuple((rows, *self.manifest.interface.inputs[name].shape) for name in self.inputs)
+        if not any(None in shape for shape in shapes):
+            return self._runner(shapes)
+        # An interpreter for each length, since resizing one would restart its draws.
+        runner = lru_cache(_MOST_LENGTHS)(self._runner)
+        return lambda arrays: runner(tuple(array.shape for array in arrays))(arrays)
 
-        def resize(shapes: list[Any]) -> None:
+    def _runner(self, shapes: tuple[tuple[int, ...], ...]) -> Runner:
+        interpreter, inputs, outputs = self._open()
+        try:
             for tensor, shape in zip(inputs, shapes, strict=True):
                 interpreter.resize_tensor_input(tensor["index"], shape)
-            try:
-                interpreter.allocate_tensors()
-            except RuntimeError as error:
-                raise refused_by_model(str(error)) from None
-
-        resize([[rows, *tensor["shape"][1:]] for tensor in inputs])
+            interpreter.allocate_tensors()
+        except RuntimeError as error:
+            raise refused_by_model(str(error)) from None
         # The public methods only forward to these, at a tenth of a small policy's step.
         native = interpreter._interpreter
         set_tensor, invoke, get_tensor = native.SetTensor, native.Invoke, native.GetTensor
         input_indices, output_indices = ([t["index"] for t in ts] for ts in (inputs, outputs))
 
         def run(arrays: Arrays) -> Arrays:
-            if is_ragged:
-                resize([array.shape for array in arrays])
             for position, array in enumerate(arrays):
                 set_tensor(input_indices[position], array, 0)
             try:
@@ -67,10 +67,21 @@ class LiteRTEngine(FileEngine):
                 raise refused_by_model(str(error)) from None
             return [get_tensor(index, 0) for index in output_indices]
 
+        # It owns the model's bytes, which the native object only points into.
+        run.__dict__["owner"] = interpreter
         dtypes = [
             np.dtype(object if t["dtype"] is np.bytes_ else t["dtype"]) for t in inputs + outputs
         ]
         return self._casting(run, dtypes)
+
+    def _open(self) -> tuple[Interpreter, list[Any], list[Any]]:
+        """An interpreter, with the details of its inputs and outputs."""
+        interpreter = Interpreter(model_content=self._seeded())
+        # It must not outlive this call: nothing else may refer to the interpreter as it runs.
+        signature = interpreter.get_signature_runner(self.manifest.signature)
+        inputs = [signature.get_input_details()[key] for key in self.manifest.inputs.values()]
+        outputs = [signature.get_output_details()[key] for key in self.manifest.outputs.values()]
+        return interpreter, inputs, outputs
 
     def _seeded(self) -> bytes:
         if not self.manifest.stochastic:

@@ -72,7 +72,8 @@ def lift_state_of_first_row(graph: Graph) -> Graph:
 
 def shares_draws(graph: Graph) -> bool:
     """Whether one draw may serve several rows of a batch."""
-    shapes = [node.output.shape for node in graph.nodes if node.is_draw]
+    draws = [node for node in graph.nodes if node.is_draw]
+    shapes = [None if node.op == "RandomShuffle" else node.output.shape for node in draws]
     return any(shape is None or min(shape, default=0) >= 0 for shape in shapes)
 
 

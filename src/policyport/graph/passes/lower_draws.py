@@ -16,7 +16,16 @@ _GAMMA_TRIALS = 8
 
 
 def lower_draws(graph: Graph) -> Graph:
-    return graph.rewrite(_lower, in_bodies=True)
+    return graph.rewrite(_take_both_branches, in_bodies=True).rewrite(_lower, in_bodies=True)
+
+
+def _take_both_branches(node: Node) -> list[Tensor] | None:
+    """LiteRT prepares a branch each time that it is taken, which restarts a seeded draw in it."""
+    if node.op != "If" or not node.is_draw:
+        return None
+    condition = op("Reshape", cast(node.inputs[0], tf.bool), const([], tf.int32))
+    arms = (node.bodies[name].inline(node.inputs[1:]) for name in ("then_branch", "else_branch"))
+    return [op("SelectV2", condition, *pair) for pair in zip(*arms, strict=True)]
 
 
 def _lower(node: Node) -> Tensor | None:

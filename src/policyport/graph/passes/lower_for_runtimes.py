@@ -1,10 +1,10 @@
-"""The lowerings that only one runtime needs."""
+"""The lowerings that not every runtime needs."""
 
 import numpy as np
 
-from policyport.graph.ir import Node, Tensor
-from policyport.graph.ops import const, op, uniform_value
-from policyport.graph.passes.lower_ops import Lowerings
+from policyport.graph.ir import Node, Rule, Tensor
+from policyport.graph.ops import cast, const, op, uniform_value
+from policyport.graph.passes.lower_ops import Lowerings, unary
 
 _MICRO_MOST_INPUTS = 10
 
@@ -64,8 +64,41 @@ def _mirrored(node: Node) -> Tensor:
     return op("LessEqual", *node.inputs[::-1])
 
 
-FOR_ONNX: Lowerings = {"GreaterEqual": _mirrored}
-FOR_LITERT: Lowerings = {"Mul": _times_zero}
+def _floor_division(node: Node) -> Tensor | None:
+    """tf2onnx rounds an integer quotient towards zero."""
+    x, y = node.inputs
+    if not x.dtype.is_integer or x.dtype.is_unsigned:
+        return None
+    truncated = op("Div", x, y)
+    rest = op("Sub", x, op("Mul", truncated, y))
+    overshoots = op("Less", op("Mul", op("Sign", rest), op("Sign", y)), 0)
+    quotient = op("Sub", truncated, cast(overshoots, x.dtype))
+    return quotient if node.op == "FloorDiv" else op("Sub", x, op("Mul", quotient, y))
+
+
+def _cosine_of_arcsine(x: Tensor) -> Tensor:
+    return op("Sqrt", op("Mul", op("Sub", 1, x), op("AddV2", x, 1)))
+
+
+def _hyperbolic(join: str) -> Rule:
+    return unary(lambda x: op("Mul", op(join, op("Exp", x), op("Exp", op("Neg", x))), 0.5))
+
+
+FOR_ONNX: Lowerings = {
+    **dict.fromkeys(("FloorDiv", "FloorMod"), _floor_division),
+    "GreaterEqual": _mirrored,
+    "Log1p": unary(lambda x: op("Log", op("AddV2", x, 1))),
+    "OneHot": _one_hot,
+}
+FOR_LITERT: Lowerings = {
+    "Acos": unary(lambda x: op("Atan2", _cosine_of_arcsine(x), x)),
+    "Asin": unary(lambda x: op("Atan2", x, _cosine_of_arcsine(x))),
+    "Atan": unary(lambda x: op("Atan2", x, op("OnesLike", x))),
+    "Cosh": _hyperbolic("AddV2"),
+    "Mul": _times_zero,
+    "Sinh": _hyperbolic("Sub"),
+    "Tan": unary(lambda x: op("RealDiv", op("Sin", x), op("Cos", x))),
+}
 FOR_MICRO: Lowerings = {
     "ConcatV2": lambda node: _join(list(node.inputs[:-1]), node.inputs[-1]),
     "GatherV2": _gather_known_rows,

@@ -5,7 +5,9 @@ A lowering returns None, and the op stays, where it lacks a shape or constant th
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
+import numpy as np
 import tensorflow as tf
 
 from policyport.graph.gaussian import normal_cdf, normal_quantile
@@ -110,6 +112,21 @@ def _cross_entropy(node: Node) -> list[Tensor]:
     return [loss, op("Sub", op("Softmax", logits), cast(is_label, logits.dtype))]
 
 
+def _solve(node: Node) -> Tensor | None:
+    """Solving with a constant matrix is a product with its inverse, which folding works out."""
+    matrix, targets = node.inputs
+    if matrix.value is None or matrix.value.ndim != 2:
+        return None
+    identity = const(np.eye(len(matrix.value)), matrix.dtype)
+    return op("BatchMatMulV2", replace(node, inputs=(matrix, identity), shapes={}).output, targets)
+
+
+def _resize_floats(node: Node) -> Tensor:
+    """TensorFlow takes pixels of any type, and gives float32."""
+    images, size = node.inputs
+    return op(node.op, cast(images, tf.float32), size, **node.attrs)
+
+
 def _bucketize(node: Node) -> Tensor:
     values = op("ExpandDims", cast(node.inputs[0], tf.float32), -1)
     passed = op("GreaterEqual", values, const(node.attrs["boundaries"], tf.float32))
@@ -120,7 +137,7 @@ def _scaled_cdf(x: Tensor, factor: float) -> Tensor:
     return op("Mul", normal_cdf(op("Mul", x, factor * math.sqrt(2))), 2)
 
 
-def _unary(build: Callable[[Tensor], Tensor]) -> Callable[[Node], Tensor]:
+def unary(build: Callable[[Tensor], Tensor]) -> Callable[[Node], Tensor]:
     return lambda node: build(node.inputs[0])
 
 
@@ -141,25 +158,27 @@ PORTABLE: Lowerings = {
     "Abs": _integer_abs,
     "SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
     "BroadcastArgs": _broadcast_shapes,
+    **dict.fromkeys(("MatrixSolve", "MatrixTriangularSolve"), _solve),
+    "ResizeBilinear": _resize_floats,
     "Bucketize": _bucketize,
     "DivNoNan": _divide_or_zero,
     "MulNoNan": _product_or_zero(1, lambda x, y: op("Mul", x, y)),
     "Xlogy": _product_or_zero(0, lambda x, y: op("Mul", x, op("Log", y))),
     "Xlog1py": _product_or_zero(0, lambda x, y: op("Mul", x, op("Log1p", y))),
     "Xdivy": _product_or_zero(0, lambda x, y: op("RealDiv", x, y)),
-    "Expm1": _unary(lambda x: op("Sub", op("Exp", x), 1)),
-    "Softsign": _unary(lambda x: op("RealDiv", x, op("AddV2", op("Abs", x), 1))),
-    "Selu": _unary(_selu),
-    "Atanh": _unary(
+    "Expm1": unary(lambda x: op("Sub", op("Exp", x), 1)),
+    "Softsign": unary(lambda x: op("RealDiv", x, op("AddV2", op("Abs", x), 1))),
+    "Selu": unary(_selu),
+    "Atanh": unary(
         lambda x: op("Mul", op("Log", op("RealDiv", op("AddV2", x, 1), op("Sub", 1, x))), 0.5)
     ),
-    "IsFinite": _unary(lambda x: op("LessEqual", op("Abs", x), x.dtype.max)),
-    "IsInf": _unary(lambda x: op("Greater", op("Abs", x), x.dtype.max)),
-    "IsNan": _unary(lambda x: op("NotEqual", x, x)),
-    "Erf": _unary(lambda x: op("Sub", _scaled_cdf(x, 1), 1)),
-    "Erfc": _unary(lambda x: _scaled_cdf(x, -1)),
-    "Ndtri": _unary(normal_quantile),
-    "Erfinv": _unary(
+    "IsFinite": unary(lambda x: op("LessEqual", op("Abs", x), x.dtype.max)),
+    "IsInf": unary(lambda x: op("Greater", op("Abs", x), x.dtype.max)),
+    "IsNan": unary(lambda x: op("NotEqual", x, x)),
+    "Erf": unary(lambda x: op("Sub", _scaled_cdf(x, 1), 1)),
+    "Erfc": unary(lambda x: _scaled_cdf(x, -1)),
+    "Ndtri": unary(normal_quantile),
+    "Erfinv": unary(
         lambda x: op("Mul", normal_quantile(op("Mul", op("AddV2", x, 1), 0.5)), 0.5**0.5)
     ),
 }

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from policyport.graph.ir import Graph, Node, Tensor
 from policyport.graph.ops import uniform_value
 
-_MOST_TRIPS = 64
+_MOST_TRIPS = 256
 
 
 def resolve_control_flow(graph: Graph) -> Graph:
