@@ -1,5 +1,6 @@
 """From a command line to an exit status."""
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,9 @@ WRONG_USAGE = 2
 
 
 def main() -> NoReturn:
+    # Nearly every object is a library's, and lives until exit. Searching them for cycles, during
+    # the imports and again at the end, would take a quarter of a command's time.
+    gc.set_threshold(50_000)
     # Outside a command there is nothing to unwind, and Python's own handler prints a traceback.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -20,6 +24,7 @@ def main() -> NoReturn:
         pass
     status = run(sys.argv[1:])
     divert(nowhere, STDOUT, STDERR)  # Destructors and exit handlers log too.
+    gc.freeze()
     sys.exit(status)
 
 
