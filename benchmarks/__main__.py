@@ -17,7 +17,7 @@ def main() -> int:
     add("--quick", action="store_true", help="fewer policies and rounds, to try things out")
     add("--reuse-exports", action="store_true", help="keep the last run's exports")
     add("--json", action="store_true", help="print one JSON document instead of tables")
-    add("--markdown", type=Path, metavar="FILE", help="also write the tables to FILE")
+    add("--markdown", type=Path, metavar="FILE", help="also rewrite FILE's last section, Figures")
     options = parser.parse_args()
 
     workspace.reset(keep_exports=options.reuse_exports)
@@ -29,7 +29,7 @@ def main() -> int:
         print(f"{time.perf_counter() - start:.0f} s", file=sys.stderr)
 
     if options.markdown:
-        options.markdown.write_text(report.markdown(rows, options.quick), encoding="utf-8")
+        report.write_figures(options.markdown, rows, options.quick)
     if options.json:
         print(report.document(rows, options.quick))
     else:

@@ -1,6 +1,6 @@
 """Each way to take a step, NumPy in and out. `rows=None` is one observation without a batch axis.
 
-A recurrent policy carries its state, except on the signature runner, which is spared that work.
+A recurrent policy carries its state, except on LiteRT's own interfaces, which are spared that work.
 """
 
 from typing import Any
@@ -67,6 +67,23 @@ def signature_runner(name: str, rows: int) -> Call:
         for key, tensor in runner.get_input_details().items()
     }
     return lambda: runner(**inputs)
+
+
+def bare_interpreter(name: str) -> Call:
+    """policyport's file with no check at all: the floor under `predict`."""
+    interpreter = Interpreter(str(find(name, "litert")))
+    interpreter.allocate_tensors()
+    inputs = [(t["index"], sample(t["shape"], t["dtype"])) for t in interpreter.get_input_details()]
+    outputs = [tensor["index"] for tensor in interpreter.get_output_details()]
+
+    def step() -> None:
+        for index, array in inputs:
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        for index in outputs:
+            interpreter.get_tensor(index)
+
+    return step
 
 
 def _like(specs: Any, rows: int | None, skipped: int = 0) -> Any:

@@ -17,6 +17,7 @@ from rich.text import Text
 
 from benchmarks.results import Failure, Figure, Row, Table
 
+_FIGURES = "## Figures\n\n"
 _PACKAGES = (
     "policyport",
     "tensorflow",
@@ -42,7 +43,18 @@ def show(rows: list[Row]) -> None:
         rich.print(Text(table.title, "bold"), grid, *map(Text, notes), "", sep="\n")
 
 
-def markdown(rows: list[Row], quick: bool) -> str:
+def write_figures(page: Path, rows: list[Row], quick: bool) -> None:
+    """Keeps what the page says above its figures."""
+    above = page.read_text("utf-8").partition(_FIGURES)[0] if page.exists() else ""
+    page.write_text(above + _FIGURES + _markdown(rows, quick), "utf-8")
+
+
+def document(rows: list[Row], quick: bool) -> str:
+    entries = [asdict(row) | {"ratio": row.ratio, "verdict": row.verdict} for row in rows]
+    return json.dumps({"machine": _machine(), "quick": quick, "rows": entries}, indent=2)
+
+
+def _markdown(rows: list[Row], quick: bool) -> str:
     machine = _machine()
     versions = ", ".join(f"{name} {number}" for name, number in machine["versions"].items())
     lines = [
@@ -56,11 +68,6 @@ def markdown(rows: list[Row], quick: bool) -> str:
         lines += [f"| {' | '.join(cells)} |" for cells in (header, ruler, *body)]
         lines += ["", *(f"- {note}" for note in notes)] if notes else []
     return "\n".join(lines) + "\n"
-
-
-def document(rows: list[Row], quick: bool) -> str:
-    entries = [asdict(row) | {"ratio": row.ratio, "verdict": row.verdict} for row in rows]
-    return json.dumps({"machine": _machine(), "quick": quick, "rows": entries}, indent=2)
 
 
 def _layouts(rows: list[Row]) -> Iterator[tuple[Table, list[list[str]], list[str]]]:

@@ -25,6 +25,27 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.recordings import Recording
 
 SECONDS_PER_STAGE = 300
+PAGE = """\
+# Compatibility
+
+How many policies work on TensorFlow {version}, by the release that saved them.
+
+{counts}
+
+| Column | A policy counts if |
+| --- | --- |
+{legend}
+
+"As recorded" means the actions and states that the saving release itself computed, or for a
+stochastic policy the statistics of its draws. This page is written by:
+
+```sh
+python scripts/check_corpus.py CORPUS {flags} --markdown docs/compatibility.md
+```
+
+`CORPUS` is any folder of recordings. [testdata](../testdata/README.md) is a selection, and has the
+generator that makes them all.
+"""
 
 
 def check_load(recording: Recording, scratch: Path) -> None:
@@ -121,21 +142,58 @@ class Stage:
 @dataclass(frozen=True)
 class Column:
     title: str
+    counts_if: str
     stages: tuple[Stage, ...]
 
 
 ROUTES = {
-    "load": Column("Load", (Stage(check_load),)),
-    "tflite": Column("TFLite", (Stage(partial(check_conversion, ".tflite")),)),
-    "onnx": Column("ONNX", (Stage(partial(check_conversion, ".onnx")),)),
-    "serving": Column("Serving", (Stage(check_serving), Stage(check_on_server, "server"))),
-    "upgrade": Column("Upgrade", (Stage(check_upgrade), Stage(load_upgrade_bare, "bare"))),
+    "load": Column(
+        "Load",
+        "`load_policy` acts as recorded, and gives the recorded distributions",
+        (Stage(check_load),),
+    ),
+    "tflite": Column(
+        "TFLite",
+        "It converts to built-in ops, and acts as recorded on LiteRT",
+        (Stage(partial(check_conversion, ".tflite")),),
+    ),
+    "onnx": Column(
+        "ONNX",
+        "It converts, and acts as recorded on ONNX Runtime",
+        (Stage(partial(check_conversion, ".onnx")),),
+    ),
+    "serving": Column(
+        "Serving",
+        "The export acts as recorded, also on the server's C++ loader after its warm-up requests",
+        (Stage(check_serving), Stage(check_on_server, "server")),
+    ),
+    "upgrade": Column(
+        "Upgrade",
+        "The result acts as recorded, and a bare `tf.saved_model.load` opens it",
+        (Stage(check_upgrade), Stage(load_upgrade_bare, "bare")),
+    ),
 }
 PEERS = [
-    Column("Bare load", (Stage(load_bare, "bare"),)),
-    Column("Load after imports", (Stage(load_after_imports, "stock"),)),
-    Column("Stock TFLite", (Stage(convert_with_stock_tflite, "stock"),)),
-    Column("tf2onnx", (Stage(convert_with_tf2onnx, "stock"),)),
+    Column(
+        "Bare load",
+        "Without policyport, `tf.saved_model.load` opens it in a clean process",
+        (Stage(load_bare, "bare"),),
+    ),
+    Column(
+        "Load after imports",
+        "The same, after importing {imports}",
+        (Stage(load_after_imports, "stock"),),
+    ),
+    Column(
+        "Stock TFLite",
+        "After those imports, `TFLiteConverter` writes a file of built-in ops. It is not run.",
+        (Stage(convert_with_stock_tflite, "stock"),),
+    ),
+    Column(
+        "tf2onnx",
+        "After those imports, tf2onnx writes a file that ONNX Runtime opens. It is not run.",
+        (Stage(convert_with_tf2onnx, "stock"),),
+    ),
 ]
 
 # For each recording and column title, why it failed, or None.
@@ -223,22 +281,20 @@ def table(results: Results, columns: list[Column]) -> Iterator[str]:
         yield f"| {' | '.join([label.ljust(first), *map(str.rjust, cells, widths)])} |"
 
 
-def legend(peers: bool) -> str:
+def page(counts: str, routes: list[str], peers: bool) -> str:
+    """The manual's page: the table, what each column asks of a policy, and the command."""
     version = importlib.metadata.version(
         importlib.metadata.packages_distributions()["tensorflow"][0]
     )
-    text = (
-        f"Measured on TensorFlow {version}. On policyport's routes, a policy counts when it "
-        "reproduces the outputs that were recorded when it was saved."
+    imports = "TFP and TF-Agents" if importlib.util.find_spec("tf_agents") else "TFP"
+    columns = [ROUTES[name] for name in routes] + PEERS * peers
+    flags = " ".join([*(f"--route {name}" for name in routes), *["--peers"] * peers])
+    return PAGE.format(
+        version=version,
+        counts=counts,
+        legend="\n".join(f"| {c.title} | {c.counts_if.format(imports=imports)} |" for c in columns),
+        flags=flags,
     )
-    if peers:
-        imports = "TFP and TF-Agents" if importlib.util.find_spec("tf_agents") else "TFP"
-        text += (
-            " The last four columns are today's tools, where it counts as soon as it loads or "
-            "converts: `tf.saved_model.load` in a clean process, then the same, the TFLite "
-            f"converter (built-in ops) and tf2onnx after importing {imports}."
-        )
-    return text
 
 
 def main() -> int:
@@ -252,7 +308,9 @@ def main() -> int:
     )
     parser.add_argument("--jobs", type=int, default=1, help="policies checked at once")
     parser.add_argument("--peers", action="store_true", help="also measure today's tools")
-    parser.add_argument("--markdown", type=Path, metavar="FILE", help="write the table there too")
+    parser.add_argument(
+        "--markdown", type=Path, metavar="FILE", help="also write the manual's page"
+    )
     args = parser.parse_args()
     if args.jobs < 1:
         parser.error("--jobs must be at least 1")
@@ -261,7 +319,8 @@ def main() -> int:
     recordings = [r for r in Recording.all(args.corpus) if any(text in r.name for text in wanted)]
     if not recordings:
         parser.error(f"no matching case in {args.corpus}")
-    routes = [column for name, column in ROUTES.items() if name in (args.route or ["load"])]
+    names = [name for name in ROUTES if name in (args.route or ["load"])]
+    routes = [ROUTES[name] for name in names]
     columns = routes + PEERS if args.peers else routes
 
     results = check_all(recordings, columns, args.jobs)
@@ -274,7 +333,7 @@ def main() -> int:
     text = "\n".join(table(results, columns))
     print(*failures, text, sep="\n")
     if args.markdown:
-        args.markdown.write_text(f"{text}\n\n{legend(args.peers)}\n")
+        args.markdown.write_text(page(text, names, args.peers), encoding="utf-8")
     return 1 if failures else 0
 
 

@@ -19,6 +19,8 @@ _EXPORTS = (
     ("Serving", "export-serving", "served"),
     ("an upgrade", "upgrade", "upgraded"),
 )
+# tf2onnx takes fifty times the weights' size in memory, which would exhaust the machine.
+_TOO_LARGE_FOR_STOCK = ("dqn_500mb", "ONNX")
 
 
 def run(quick: bool) -> Iterator[Row]:
@@ -27,7 +29,7 @@ def run(quick: bool) -> Iterator[Row]:
     for name in names:
         for label, command, output in _EXPORTS:
             launchers = {"ours": partial(_export, name, output, command)}
-            if command == "convert":
+            if command == "convert" and (name, label) != _TOO_LARGE_FOR_STOCK:
                 launchers["stock"] = partial(_export, name, output, None)
             runs = best_runs(launchers, 1)
             case, ours, stock = f"{name} to {label}", runs["ours"], runs.get("stock")

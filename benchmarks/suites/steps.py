@@ -8,7 +8,7 @@ from benchmarks import workspace
 from benchmarks.results import Figure, Row, Table, mean_row
 from benchmarks.timing import race
 
-_PEERS = {"loader": "`policy_loader`", "runner": "Signature runner"}
+_PEERS = {"loader": "`policy_loader`", "runner": "Signature runner", "bare": "Bare interpreter"}
 
 # Title, contestant, peer, the goal for each policy, the goal for the mean.
 _COMPARISONS = (
@@ -16,6 +16,7 @@ _COMPARISONS = (
     ("One `action` on TensorFlow", "action", "loader", None, None),
     ("One `predict` on LiteRT", "litert", "loader", 12, 100),
     ("One `predict` on LiteRT, against the stock converter's file", "litert", "runner", None, 2),
+    ("One `predict` on LiteRT, against the same file unchecked", "litert", "bare", None, None),
     ("One `predict` on ONNX Runtime", "onnx", "loader", 12, 25),
 )
 
@@ -35,6 +36,7 @@ def _time(name: str) -> dict[str, Figure]:
     setups = {
         "loader": lambda: run_by.action(run_by.loader(name)),
         "runner": lambda: run_by.signature_runner(name, 1),
+        "bare": lambda: run_by.bare_interpreter(name),
         "predict": lambda: run_by.predict(opened("saved")),
         "action": lambda: run_by.action(opened("saved")),
         "litert": lambda: run_by.predict(opened("litert")),
