@@ -98,6 +98,26 @@ def test_replicas_draw_apart_through_every_signature(tmp_path):
     assert np.all(np.any(np.not_equal(replica(), replica()), axis=(1, 2)))
 
 
+@pytest.mark.parametrize(
+    "keys", [("arm.speed", "arm/angle"), ("pos/x", "pos0"), ("2d", "angle")], ids=str
+)
+def test_keys_that_tensorflow_sorts_in_another_order(keys, tmp_path):
+    """It sorts a signature's arguments after it has made identifiers of them."""
+    root, specs = tf.Module(), [tf.TensorSpec((None, 1), name=key) for key in keys]
+    root.act = tf.function(lambda tens, ones: {"action": 10 * tens + ones}, specs, autograph=False)
+    tf.saved_model.save(root, str(tmp_path / "policy"), {"act": root.act})
+    observation = dict(zip(keys, np.float32([[[4]], [[2]]]), strict=True))
+
+    path = export_serving(tmp_path / "policy", tmp_path / "base").path
+
+    for source in (tmp_path / "policy", path):
+        assert load_policy(source).predict(observation)[0] == 42
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        act = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def["act"]
+        feeds = {act.inputs[key].name: value for key, value in observation.items()}
+        assert session.run(act.outputs["action"].name, feeds) == 42
+
+
 def test_bare_tools_open_it(tmp_path):
     path = export_serving(DQN.path, tmp_path).path
     program = (

@@ -1,6 +1,6 @@
 """A version's SavedModel: the step as `serving_default`, beside the policy's own signatures."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ _MOST_FROZEN_BYTES = 2**22
 
 def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
     kept = {
-        key: signature.inputs
+        key: signature.key_order
         for key, signature in signatures(model.scan).items()
         if signature.name
         and key != plan.manifest.signature
@@ -50,12 +50,12 @@ def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
     _finish(folder, {**kept, plan.manifest.signature: plan.graph.inputs})
 
 
-def _original(function: Any, inputs: Mapping[str, Any]) -> Any:
-    if not safe_keywords(inputs):
+def _original(function: Any, keys: Sequence[str]) -> Any:
+    if not safe_keywords(keys):
         return function
-    placeholders = zip(sorted(inputs), function.inputs, strict=False)
+    placeholders = zip(keys, function.inputs, strict=False)
     specs = {key: tf.TensorSpec(tensor.shape, tensor.dtype) for key, tensor in placeholders}
-    return _signature(lambda given: tf_private.call_flat(function, list(given.values())), specs)
+    return _signature(lambda given: tf_private.call_flat(function, [given[k] for k in keys]), specs)
 
 
 def _step(model: Model, plan: Plan) -> Any:
@@ -94,7 +94,7 @@ def _signature(body: Callable[[Tensors], Tensors], specs: Mapping[str, tf.Tensor
     return tf.function(signature, autograph=False).get_concrete_function(**named)
 
 
-def _finish(folder: Path, inputs: Mapping[str, Mapping[str, Any]]) -> None:
+def _finish(folder: Path, inputs: Mapping[str, Collection[str]]) -> None:
     saved = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     meta_graph = saved.meta_graphs[0]
     for signature, keys in inputs.items():

@@ -121,10 +121,9 @@ class Step:
             concrete = self._concrete(function)
             arguments = list(map(argument, self.convention.arguments, function.flat_inputs))
             if function.trace is None:
-                result = concrete(**dict(zip(sorted(function.inputs), arguments, strict=True)))
-            else:
-                result = tf_private.call_flat(concrete, arguments)
-            return self.convention.split(result)
+                by_key = dict(zip(sorted(function.inputs), arguments, strict=True))
+                arguments = [by_key[key] for key in function.key_order]
+            return self.convention.split(tf_private.call_flat(concrete, arguments))
 
     @contextmanager
     def _blaming_the_model(self, errors: tuple[type[Exception], ...] = _MISFITS) -> Iterator[None]:

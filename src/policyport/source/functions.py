@@ -1,5 +1,6 @@
 """The functions and signatures that a SavedModel offers, read from its protos."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,8 @@ class SavedFunction:
     outputs: Nest
     callees: frozenset[str] = frozenset()
     """For a signature: the library functions that its wrapper calls."""
+    key_order: tuple[str, ...] = ()
+    """For a signature: its input keys, in the order of the function's flat arguments."""
 
     @property
     def flat_inputs(self) -> list[ArraySpec | Opaque]:
@@ -85,8 +88,17 @@ def signatures(scan: Scan) -> dict[str, SavedFunction]:
                 {label: structures.spec_of(tensor) for label, tensor in tensors.items()}
                 for tensors in (signature.inputs, signature.outputs)
             )
-            found[key] = SavedFunction(key, None, name, inputs, outputs, _callees(scan, name))
+            order = _key_order(inputs, wrappers.get(key))
+            found[key] = SavedFunction(
+                key, None, name, inputs, outputs, _callees(scan, name), order
+            )
     return found
+
+
+def _key_order(keys: Collection[str], wrapper: Any) -> tuple[str, ...]:
+    """Older releases sort the keys themselves, and newer ones the identifiers made from them."""
+    saved = wrapper.bare_concrete_function.argument_keywords if wrapper else ()
+    return tuple(saved if sorted(saved) == sorted(keys) else sorted(keys))
 
 
 def _callees(scan: Scan, name: str) -> frozenset[str]:
