@@ -63,6 +63,26 @@ def test_one_coin_for_a_whole_batch(output, tmp_path):
 
 
 @pytest.mark.parametrize("output", ["p.tflite", "p.onnx"])
+def test_a_step_that_reads_no_input(output, tmp_path):
+    policy = exported(lambda x: tf.random.normal([1]), output, tmp_path, (1, 12))
+    actions, _ = policy.predict(np.zeros((4000, 12)))
+
+    assert_same_distribution(actions, np.random.default_rng(0).normal(size=4000).astype("f"))
+
+
+@pytest.mark.parametrize("kind", ["normal", "uniform"])
+def test_a_draw_that_an_old_release_scaled_and_shifted(kind, tmp_path):
+    scale, shift, draw = np.float32([2, 3]), np.float32([-1, 5]), getattr(tf.random, kind)
+
+    def step(x):
+        return tf.raw_ops.Add(x=draw([1, 2]) * scale, y=shift) + x
+
+    actions, _ = exported(step, "p.onnx", tmp_path, (1, 2)).predict(np.zeros((4000, 2)))
+    expected = getattr(np.random.default_rng(0), kind)(size=(4000, 2)).astype("f") * scale + shift
+    assert_same_distribution(actions, expected)
+
+
+@pytest.mark.parametrize("output", ["p.tflite", "p.onnx"])
 def test_an_observation_of_any_length_keeps_drawing(output, tmp_path):
     def noisy_sum(x):
         return tf.reduce_sum(x, 1) + tf.random.normal(tf.shape(x)[:1], stddev=0.01)

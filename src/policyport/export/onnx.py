@@ -8,7 +8,8 @@ from typing import Any
 from policyport.export.refusal import cannot_lower
 from policyport.extras import import_extra
 from policyport.graph.emitting import Emitted
-from policyport.graph.ir import Graph, Node
+from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ops import op
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.scope import eager_on_cpu
 from policyport.manifest import METADATA_KEY, Manifest
@@ -30,9 +31,12 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
     # It logs a traceback for each op that it lacks, and carries on. The check below names them.
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    graph = replace(graph, outputs={n: _unless_bare_draw(t) for n, t in graph.outputs.items()})
     emitted = Emitted(graph, graph.outputs.values(), _bypasses_converter)
     held_back = {emitted.name(node.output): node.attrs["value"] for node in emitted.fed}
-    inputs = {emitted.inputs[name]: manifest.inputs[name] for name in graph.used_inputs}
+    # tf2onnx insists on an input, which a random policy at a fixed batch size never reads.
+    used = graph.used_inputs or [next(iter(graph.inputs))]
+    inputs = {emitted.inputs[name]: manifest.inputs[name] for name in used}
     outputs = {emitted.add_output(graph.outputs[n]): key for n, key in manifest.outputs.items()}
     try:
         with eager_on_cpu(), quiet_tensorflow():
@@ -58,6 +62,11 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     model.producer_name, model.producer_version = "policyport", ""
     model.metadata_props.add(key=METADATA_KEY, value=manifest.to_json())
     return model
+
+
+def _unless_bare_draw(output: Tensor) -> Tensor:
+    """tf2onnx loses an output that is a normal draw itself."""
+    return op("Neg", op("Neg", output)) if output.node.op == "RandomStandardNormal" else output
 
 
 def _bypasses_converter(node: Node) -> bool:

@@ -64,6 +64,11 @@ def _mirrored(node: Node) -> Tensor:
     return op("LessEqual", *node.inputs[::-1])
 
 
+def _newer_add(node: Node) -> Tensor | None:
+    """tf2onnx would fold the older op into a draw before it, as if it added a scalar."""
+    return op("AddV2", *node.inputs) if node.output.dtype.is_floating else None
+
+
 def _floor_division(node: Node) -> Tensor | None:
     """tf2onnx rounds an integer quotient towards zero."""
     x, y = node.inputs
@@ -86,6 +91,7 @@ def _hyperbolic(join: str) -> Rule:
 
 FOR_ONNX: Lowerings = {
     **dict.fromkeys(("FloorDiv", "FloorMod"), _floor_division),
+    "Add": _newer_add,
     "GreaterEqual": _mirrored,
     "Log1p": unary(lambda x: op("Log", op("AddV2", x, 1))),
     "OneHot": _one_hot,
