@@ -80,8 +80,9 @@ def counts_in_variable():
 
 @policy_case
 def state_of_mixed_dtypes():
+    # Of one rank, since old releases reset every leaf as if it had the first one's.
     specs = {
-        "steps": tf.TensorSpec((), tf.int32),
+        "steps": tf.TensorSpec([1], tf.int32),
         "flipped": tf.TensorSpec([1], tf.bool),
         "total": tf.TensorSpec([N_ACTIONS], tf.float32),
     }
@@ -89,7 +90,7 @@ def state_of_mixed_dtypes():
     def decide(scores, step, state):
         total = state["total"] + (1 - 2 * tf.cast(state["flipped"], tf.float32)) * scores
         after = {"steps": state["steps"] + 1, "flipped": ~state["flipped"], "total": total}
-        return PolicyStep((best(total) + state["steps"]) % N_ACTIONS, after, ())
+        return PolicyStep((best(total) + state["steps"][:, 0]) % N_ACTIONS, after, ())
 
     return scripted(decide, policy_state_spec=specs)
 
