@@ -120,9 +120,6 @@ class Step:
         with self._blaming_the_model():
             concrete = self._concrete(function)
             arguments = list(map(argument, self.convention.arguments, function.flat_inputs))
-            if function.trace is None:
-                by_key = dict(zip(sorted(function.inputs), arguments, strict=True))
-                arguments = [by_key[key] for key in function.key_order]
             return self.convention.split(tf_private.call_flat(concrete, arguments))
 
     @contextmanager

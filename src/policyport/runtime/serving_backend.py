@@ -41,7 +41,7 @@ class ServingBackend(ExportBackend, SavedBackend):
                 specs, [tf.cast(outputs[n], s.dtype) for n, s in interface.outputs.items()]
             )
 
-        arguments = tuple(sorted(signature.inputs))
+        arguments = signature.key_order
         convention = Convention(
             manifest.saver, interface, signature, arguments, split, manifest.batch_size, True
         )

@@ -33,7 +33,9 @@ class SavedFunction:
 
     @property
     def flat_inputs(self) -> list[ArraySpec | Opaque]:
-        return _tensors(self.inputs)
+        """In the order that the function takes them."""
+        is_signature = self.trace is None
+        return [self.inputs[k] for k in self.key_order] if is_signature else _tensors(self.inputs)
 
     @property
     def tensor_arguments(self) -> list[Nest]:

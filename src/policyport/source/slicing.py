@@ -34,7 +34,7 @@ def slice_step(scan: Scan, convention: Convention) -> StepSlice:
         signature = scan.meta_graph.signature_def[step.attribute]
         wanted = [signature.outputs[k].name for k, s in step.outputs.items() if id(s) in acting]
         slices = [slicer.walk({node.name: node for node in scan.meta_graph.graph_def.node}, wanted)]
-        arguments = [node_name(signature.inputs[key].name) for key in sorted(step.inputs)]
+        arguments = [node_name(signature.inputs[key].name) for key in step.key_order]
     else:
         outputs = [s for s in nests.leaves(step.outputs) if isinstance(s, ArraySpec | Opaque)]
         positions = [position for position, leaf in enumerate(outputs) if id(leaf) in acting]
