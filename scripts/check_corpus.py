@@ -281,19 +281,20 @@ def table(results: Results, columns: list[Column]) -> Iterator[str]:
         yield f"| {' | '.join([label.ljust(first), *map(str.rjust, cells, widths)])} |"
 
 
-def page(counts: str, routes: list[str], peers: bool) -> str:
+def page(counts: str, columns: list[Column]) -> str:
     """The manual's page: the table, what each column asks of a policy, and the command."""
     version = importlib.metadata.version(
         importlib.metadata.packages_distributions()["tensorflow"][0]
     )
     imports = "TFP and TF-Agents" if importlib.util.find_spec("tf_agents") else "TFP"
-    columns = [ROUTES[name] for name in routes] + PEERS * peers
-    flags = " ".join([*(f"--route {name}" for name in routes), *["--peers"] * peers])
+    flags = [f"--route {name}" for name, column in ROUTES.items() if column in columns]
+    if any(peer in columns for peer in PEERS):
+        flags.append("--peers")
     return PAGE.format(
         version=version,
         counts=counts,
         legend="\n".join(f"| {c.title} | {c.counts_if.format(imports=imports)} |" for c in columns),
-        flags=flags,
+        flags=" ".join(flags),
     )
 
 
@@ -319,8 +320,7 @@ def main() -> int:
     recordings = [r for r in Recording.all(args.corpus) if any(text in r.name for text in wanted)]
     if not recordings:
         parser.error(f"no matching case in {args.corpus}")
-    names = [name for name in ROUTES if name in (args.route or ["load"])]
-    routes = [ROUTES[name] for name in names]
+    routes = [column for name, column in ROUTES.items() if name in (args.route or ["load"])]
     columns = routes + PEERS if args.peers else routes
 
     results = check_all(recordings, columns, args.jobs)
@@ -333,7 +333,7 @@ def main() -> int:
     text = "\n".join(table(results, columns))
     print(*failures, text, sep="\n")
     if args.markdown:
-        args.markdown.write_text(page(text, names, args.peers), encoding="utf-8")
+        args.markdown.write_text(page(text, columns), encoding="utf-8")
     return 1 if failures else 0
 
 
