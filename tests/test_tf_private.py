@@ -138,8 +138,17 @@ def test_calibrate_and_quantize_calibrated(float_ops, dtype):
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: [[np.ones((1, 4), "f")]]
 
+    tf_private.quantize_dense_layers_per_tensor(converter)
     content = tf_private.quantize_calibrated(tf_private.calibrate(converter), float_ops)
 
     interpreter = Interpreter(model_content=content)
     [weights] = [t for t in interpreter.get_tensor_details() if list(t["shape"]) == [3, 4]]
     assert weights["dtype"] == dtype
+    assert len(weights["quantization_parameters"]["scales"]) == (dtype == np.int8)
+
+
+def test_execute():
+    arrays, attrs = [np.float32([[1, 5, 2]]), np.array(2, np.int32)], {"T": tf.float32}
+    attrs |= {"sorted": True, "Tk": tf.int32, "index_type": tf.int64}
+    values, indices = tf_private.execute("TopKV2", arrays, attrs, 2)
+    assert (values.tolist(), indices.tolist(), indices.dtype) == ([[5, 2]], [[1, 2]], np.int64)

@@ -56,14 +56,16 @@ def load_policy(
         )
     from policyport.export.converting import convert_in_memory
     from policyport.export.options import ConvertOptions
-    from policyport.runtime.file_backend import FileBackend
+    from policyport.runtime.file_backend import FileBackend, RememberingBackend
+    from policyport.runtime.saved_backend import SavedBackend
 
+    assert isinstance(backend, SavedBackend)
     suffix = _SUFFIXES[engine]
-    converted = convert_in_memory(
-        Origin(Policy(backend)).open(allow_untrained=True), suffix, ConvertOptions(seed=seed)
-    )
+    converted = convert_in_memory(backend, suffix, ConvertOptions(seed=seed), keeps_variables=True)
+    remembers = converted.backend.interface.state != backend.interface.state
     # Anew, because verifying has used up the start of the seeded stream.
-    return Policy(FileBackend(suffix, converted.content, backend.shown, seed))
+    kind = RememberingBackend if remembers else FileBackend
+    return Policy(kind(suffix, converted.content, backend.shown, seed))
 
 
 def register_specs(path: PathLike) -> None:

@@ -72,6 +72,11 @@ class ArraySpec:
             values = rng.integers(first, last, blank.shape, endpoint=True)
         return np.clip(values, low, high).astype(self.dtype)
 
+    def clip(self, values: np.ndarray) -> np.ndarray:
+        """The nearest values that fit its bounds and its dtype."""
+        own = np.finfo(self.dtype) if self.dtype.kind == "f" else np.iinfo(self.dtype)
+        return np.clip(values, *self._limits()).clip(own.min, own.max).astype(self.dtype)
+
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:
         bounds = (self.minimum, self.maximum)
         if self.minimum is None:

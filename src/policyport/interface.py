@@ -12,6 +12,9 @@ from policyport.array_spec import ArraySpec
 from policyport.nests import Nest
 from policyport.timesteps import PolicyStep, TimeStep, Trajectory
 
+FAILED_CHECK = "failed_check"
+"""The output through which a file reports the policy's own assertions."""
+
 
 @dataclass(frozen=True)
 class Interface:

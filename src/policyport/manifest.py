@@ -11,12 +11,12 @@ import numpy as np
 from policyport import nests
 from policyport.array_spec import ArraySpec
 from policyport.errors import SourceError
-from policyport.interface import Interface
+from policyport.interface import FAILED_CHECK, Interface
 from policyport.nests import Nest
 from policyport.strict_json import dumps, plain
 from policyport.timesteps import TimeStep
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "policyport"
 """Its name in TFLite's metadata and in ONNX's `metadata_props`."""
 SERVING_FILE = "assets.extra/policyport.json"
@@ -34,7 +34,10 @@ class Manifest:
     """The export's key for each of the interface's inputs that it takes."""
     outputs: Mapping[str, str]
     ignored_inputs: tuple[str, ...]
-    masks: tuple[str, ...]
+    masks: Mapping[str, int | None]
+    """How many consecutive entries of each make one choice. None stands for a whole row."""
+    checks: tuple[str, ...]
+    """The message of each of the policy's own assertions that `FAILED_CHECK` reports."""
     batch_size: int | None
     stochastic: bool
     initial_state: tuple[np.ndarray, ...]
@@ -43,6 +46,11 @@ class Manifest:
     metadata: Mapping[str, Any]
     fingerprint: str
     options: Mapping[str, Any]
+
+    @property
+    def output_keys(self) -> dict[str, str]:
+        """`outputs`, and then the one that reports the checks."""
+        return {**self.outputs, FAILED_CHECK: FAILED_CHECK} if self.checks else dict(self.outputs)
 
     def to_json(self) -> str:
         interface = self.interface
@@ -68,7 +76,8 @@ _PLAIN_FIELDS: dict[str, Any] = {
     "inputs": dict,
     "outputs": dict,
     "ignored_inputs": list,
-    "masks": list,
+    "masks": dict,
+    "checks": list,
     "batch_size": int | None,
     "stochastic": bool,
     "train_step": int | None,
@@ -90,7 +99,7 @@ def read_manifest(text: str | bytes | None, shown: str) -> Manifest:
                 f"{shown!r} has format version {document['format_version']}, and this policyport "
                 f"reads up to {FORMAT_VERSION}.\nUpgrade policyport."
             )
-        return _read(document)
+        return _read(_from_format_1(document) if document["format_version"] < 2 else document)
     except (
         ValueError,
         TypeError,
@@ -102,6 +111,10 @@ def read_manifest(text: str | bytes | None, shown: str) -> Manifest:
         raise SourceError(
             f"The manifest in {shown!r} is damaged ({repr(e)[:160]}).\nExport the policy again."
         ) from e
+
+
+def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
+    return document | {"masks": dict.fromkeys(document["masks"]), "checks": []}
 
 
 def _read(document: dict[str, Any]) -> Manifest:
@@ -120,13 +133,14 @@ def _read(document: dict[str, Any]) -> Manifest:
         or not all(
             isinstance(k, str) for k in (*fields["inputs"].values(), *fields["outputs"].values())
         )
+        or not all(_is_choice(n, interface.inputs[name]) for name, n in fields["masks"].items())
         or not nests.leaves(interface.action)
         or not isinstance(time_step.step_type, ArraySpec)
         or (fields["batch_size"] is not None and fields["batch_size"] < 1)
     ):
         raise ValueError("its tensors and its specs disagree")
     states = zip(document["initial_state"], nests.leaves(interface.state), strict=True)
-    fields |= {name: tuple(map(str, fields[name])) for name in ("ignored_inputs", "masks")}
+    fields |= {name: tuple(map(str, fields[name])) for name in ("ignored_inputs", "checks")}
     return Manifest(
         **fields,
         interface=interface,
@@ -135,6 +149,10 @@ def _read(document: dict[str, Any]) -> Manifest:
         ),
         metadata={key: _read_array(value) for key, value in document["metadata"].items()},
     )
+
+
+def _is_choice(size: Any, mask: ArraySpec) -> bool:
+    return size is None or (type(size) is int and size > 0 and math.prod(mask.shape) % size == 0)
 
 
 def _write_nest(nest: Nest) -> Any:

@@ -1,5 +1,6 @@
 """Every use of TensorFlow's private API. `tests/test_tf_private.py` fails when one moves."""
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ from tensorflow.core.protobuf import config_pb2, struct_pb2
 from tensorflow.lite.python import convert as lite_convert
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.eager import context
+from tensorflow.python.eager import execute as eager_execute
 from tensorflow.python.framework import op_def_registry, type_spec_registry
 from tensorflow.python.saved_model import nested_structure_coder
 
@@ -26,11 +28,29 @@ def op_definition(op: str) -> Any:
     return op_def_registry.get(op)
 
 
+def execute(op: str, arrays: Sequence[Any], attrs: dict[str, Any], outputs: int) -> list[Any]:
+    """Runs one op eagerly, by its name. The results may share memory, so never write to them."""
+    flat = [
+        item
+        for attr in op_definition(op).attr
+        for item in (attr.name, tf.nest.map_structure(_plain_attr, attrs[attr.name]))
+    ]
+    tensors = [tf.constant(array, tf.as_dtype(array.dtype)) for array in arrays]
+    results = eager_execute.execute(op.encode(), outputs, tensors, tuple(flat), context.context())
+    return list(map(shared_array, results))
+
+
+def _plain_attr(value: Any) -> Any:
+    return value.as_datatype_enum if isinstance(value, tf.DType) else value
+
+
 def session_callable(
     session: tf.compat.v1.Session, feeds: Sequence[str], fetches: Sequence[str]
 ) -> Callable[[Sequence[Any], None], list[Any]]:
     """Runs a session without its Python wrappers: `call(arrays, None)`. Nothing is checked."""
     options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
+    # Ops run on the caller's thread: waking a pool costs more than a small network does.
+    options.run_options.inter_op_thread_pool = -1
     owner = session._make_callable_from_options(options)
     call = partial(pywrap_tf_session.TF_SessionRunCallable, session._session, owner._handle)
     call.owner = owner  # type: ignore[attr-defined]  # releases the handle when collected
@@ -129,14 +149,22 @@ def has_op(op: str) -> bool:
     return op_def_registry.get(op) is not None
 
 
-def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
-    """Calls a concrete function by position, so that no key or argument name has to match."""
-    return function._call_flat(list(tensors), function.captured_inputs)
+def call_flat(function: Any, tensors: Sequence[tf.Tensor], captured: Any = None) -> Any:
+    """Calls a concrete function by position, so that no key or argument name has to match.
+
+    `captured` takes the place of its `captured_inputs`.
+    """
+    return function._call_flat(list(tensors), captured or function.captured_inputs)
 
 
 def shared_array(tensor: tf.Tensor) -> Any:
     """`tensor.numpy()` without the copy. Never write to it."""
     return tensor._numpy()
+
+
+def quantize_dense_layers_per_tensor(converter: Any) -> None:
+    """TensorFlow 2.15 knows no other way, and ignores this."""
+    converter._experimental_disable_per_channel_quantization_for_dense_layers = True
 
 
 def calibrate(converter: Any) -> bytes:
@@ -146,5 +174,7 @@ def calibrate(converter: Any) -> bytes:
 
 
 def quantize_calibrated(content: bytes, float_ops: Sequence[str]) -> bytes:
-    """The second half, which here leaves `float_ops` alone."""
-    return lite_convert.mlir_quantize(content, denylisted_ops=list(float_ops))
+    """The second half, which here leaves `float_ops` alone, and has one scale a dense layer."""
+    known = inspect.signature(lite_convert.mlir_quantize).parameters
+    per_tensor = dict.fromkeys(known.keys() & {"disable_per_channel_for_dense_layers"}, True)
+    return lite_convert.mlir_quantize(content, denylisted_ops=list(float_ops), **per_tensor)

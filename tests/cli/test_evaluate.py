@@ -9,8 +9,8 @@ import pytest
 from policyport import PolicyError, comparison
 from policyport.comparison import Comparison, Result
 from policyport.evaluation import play
+from policyport.graph.derivation import Deriver
 from policyport.plotting import draw
-from policyport.runtime.saved_backend import SavedBackend
 from tests.cli.replay import LENGTHS, Replay, spaces
 from tests.source.folders import SHARD, rewrite
 
@@ -117,7 +117,7 @@ def test_a_step_that_takes_no_seed_still_plays(cli, learner, monkeypatch):
     def untraceable(self, **options):
         raise UntraceableError("it holds a loop")
 
-    monkeypatch.setattr(SavedBackend, "graph", untraceable)
+    monkeypatch.setattr(Deriver, "derive", untraceable)
     done = cli(f"evaluate {POLICIES}/greedy_policy --env {learner.id} --episodes 8 --json")
     assert done.document["mean_return"] == learner.recorded_returns().mean()
 

@@ -15,7 +15,10 @@ from tests.recordings import Recording
 FORMAT_1 = Path(__file__).with_name("format_1")
 """Exports of tf2.1.0/drqn, as the first release wrote them. Never write them again."""
 DRQN = Recording.named("tf2.1.0/drqn")
-MANIFEST = (FORMAT_1 / "serving/1" / SERVING_FILE).read_text()
+FORMAT_2 = Path(__file__).with_name("format_2")
+"""`argmax(where(mask, log(x), -1e9))` over two choices of three, which asserts that x > 0."""
+FIRST_MANIFEST = (FORMAT_1 / "serving/1" / SERVING_FILE).read_text()
+MANIFEST = read_manifest(FIRST_MANIFEST, "").to_json()
 ODD_VALUES = [None, True, -1, 0, 2**70, 1.5, "", "NaN", "state_0", [], [[1]], {}, {"dict": {}}]
 
 
@@ -27,13 +30,28 @@ def test_format_1_opens(name):
     assert verify(DRQN.path, FORMAT_1 / name).verification.largest_error < 1e-5
 
 
+@pytest.mark.parametrize("name", ["policy.tflite", "policy.onnx", "serving"])
+def test_format_2_opens(name):
+    if name.endswith(".onnx"):
+        pytest.importorskip("onnxruntime")
+    policy, x = load_policy(FORMAT_2 / name), [[1, 2, 3], [6, 5, 4]]
+
+    assert policy.predict({"x": x, "mask": [[1, 1, 0], [0, 1, 1]]})[0].tolist() == [1, 1]
+    with pytest.raises(PolicyError, match="allows no action"):
+        policy.predict({"x": x, "mask": [[1, 1, 0], [0, 0, 0]]})
+    with pytest.raises(PolicyError, match="x must be positive"):
+        policy.predict({"x": [[1, 2, 3], [0, 5, 4]], "mask": [[1, 1, 0], [0, 1, 1]]})
+
+
 def test_it_survives_a_round_trip():
+    added = {"format_version": 2, "masks": {}, "checks": []}
+    assert json.loads(MANIFEST) == json.loads(FIRST_MANIFEST) | added
     assert read_manifest(MANIFEST, "").to_json() == MANIFEST
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    with pytest.raises(PolicyError, match=r"(?s)format version 2.*Upgrade policyport"):
-        read_manifest(json.dumps({"format_version": 2}), "")
+    with pytest.raises(PolicyError, match=r"(?s)format version 3.*Upgrade policyport"):
+        read_manifest(json.dumps({"format_version": 3}), "")
 
 
 def test_someone_elses_file(tmp_path):

@@ -6,16 +6,18 @@ import numpy as np
 
 from policyport import ArraySpec
 from policyport.graph.emitting import Emitted
-from policyport.graph.ir import WRITE, Graph, Node
+from policyport.graph.ir import Graph, Node
 from policyport.graph.ops import const
 from policyport.graph.sessions import open_session, runner
 
 
 def build(function, shape=(3,), dtype="float32", batch_size=None):
-    """The graph whose action is `function(observation)`. A dict names further outputs."""
+    """The graph whose action is `function(observation)`. It may return `writing`."""
     graph = Graph({"observation": ArraySpec(shape, dtype)}, {}, batch_size)
     result = function(graph.input("observation"))
-    return replace(graph, outputs=result if isinstance(result, dict) else {"action": result})
+    return replace(
+        graph, **(result if isinstance(result, dict) else {"outputs": {"action": result}})
+    )
 
 
 def weight(key, value):
@@ -24,7 +26,7 @@ def weight(key, value):
 
 
 def writing(key, value, action):
-    return {"action": action, WRITE + key: value}
+    return {"outputs": {"action": action}, "writes": {key: value}}
 
 
 def run(graph, *inputs):

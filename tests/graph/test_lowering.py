@@ -63,7 +63,7 @@ EXACT = {
 
 
 def lowered(graph, target=None):
-    return lower(streamline(graph, {}), {}, target or {})
+    return lower(streamline(graph), {}, target or {})
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -74,6 +74,22 @@ def test_an_op_is_spelled_out(name):
 
     assert name not in ops(result)
     assert_same_function(result, build(function), x, rtol=2e-5, atol=2e-6)
+
+
+SMALL = np.float32([[1e-30, -1e-12, 1e-7], [-3e-4, 0.01, -0.24], [0.26, -0.6, 0.9]])
+
+
+@pytest.mark.parametrize("name", ["Log1p", "Expm1", "Atanh", "Sinh", "Erf"])
+def test_small_values_keep_their_digits(name):
+    graph, exact = build(unary(name)), build(unary(name), dtype="float64")
+    np.testing.assert_allclose(run(lowered(graph, FOR_LITERT), SMALL), run(exact, SMALL), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["Softplus", "Sigmoid"])
+def test_a_tail_keeps_its_digits(name):
+    x = [[-80, -40, -20], [-9, -4, -1]]
+    graph, exact = build(unary(name)), build(unary(name), dtype="float64")
+    np.testing.assert_allclose(run(lowered(graph, FOR_ONNX), x), run(exact, x), 1e-5)
 
 
 def test_float64_is_narrowed_inside_and_kept_at_the_edges():

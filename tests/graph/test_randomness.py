@@ -9,7 +9,7 @@ from policyport.graph.ops import cast, const, op
 from policyport.graph.passes.derandomise import derandomise
 from policyport.graph.passes.freeze import freeze
 from policyport.graph.passes.lift_state import lift_state
-from policyport.graph.passes.reseed import reseed, unchain_seeds
+from policyport.graph.passes.reseed import reseed
 from policyport.graph.streamlining import streamline
 from tests.graph.graphs import build, ops, run, weight, writing
 
@@ -44,7 +44,58 @@ def dropout(x):
     return op("Mul", x, cast(op("GreaterEqual", uniform(op("Shape", x)), 0.3), tf.float32))
 
 
+def gumbel_max(x):
+    noise = op("Log", op("Neg", op("Log", uniform(op("Shape", x)))))
+    return op("ArgMax", op("Sub", x, noise), 1)
+
+
+def inverse_cdf(x):
+    draw = op("Reshape", uniform(op("Shape", op("Sum", x, 1))), [-1, 1])
+    return op("Sum", cast(op("Greater", draw, op("Cumsum", x, 1)), tf.int32), 1)
+
+
+def sticky(x):
+    choice = op("Reshape", op("Multinomial", x, 1), [-1])
+    return op(
+        "SelectV2", op("Less", uniform(op("Shape", choice)), 0.05), op("ArgMin", x, 1), choice
+    )
+
+
+def best_candidate(x):
+    candidates = normal(op("Shape", x))
+    return op("GatherV2", candidates, op("ArgMax", op("Mul", candidates, x), 1), 1, batch_dims=1)
+
+
+def remembered(update):
+    def step(x):
+        noise = weight("noise", WEIGHTS["noise"])
+        return writing("noise", update(noise, normal([3])), op("AddV2", x, noise))
+
+    return step
+
+
+NO_GREEDY = {
+    "mixture": mixture,
+    "dropout": dropout,
+    "uniform noise": lambda x: op("AddV2", x, uniform(op("Shape", x))),
+    "no preference": lambda x: op("Multinomial", op("ZerosLike", x), 1),
+    "inverse CDF": inverse_cdf,
+    "sticky": sticky,
+    "best candidate": best_candidate,
+    "folded noise": lambda x: op("Abs", op("AddV2", x, normal(op("Shape", x)))),
+    "merged classes": lambda x: op("FloorMod", op("Multinomial", x, 1), 2),
+    "clipped classes": lambda x: op("Minimum", op("Multinomial", x, 1), 1),
+    "a table with twins": lambda x: op("GatherV2", [0, 7, 7], op("Multinomial", x, 1), 0),
+    "unequal noise": lambda x: op(
+        "ArgMax", op("AddV2", x, op("Mul", x, normal(op("Shape", x)))), 1
+    ),
+    "drawn around a mean": remembered(lambda old, draw: op("AddV2", draw, 5)),
+    "a random walk": remembered(lambda old, draw: op("AddV2", old, draw)),
+    "a counted seed": lambda x: counted_seed(x),
+}
 GREEDY = {
+    "Gumbel-max": (gumbel_max, [1, 0]),
+    "a table": (lambda x: op("GatherV2", [5, 6, 7], op("Multinomial", x, 1), 0), [[6], [5]]),
     "Gaussian": (lambda x: op("Tanh", op("AddV2", x, normal(op("Shape", x)))), np.tanh(X)),
     "categorical": (lambda x: op("Multinomial", x, 1), [[1], [0]]),
     "Bernoulli": (lambda x: op("Less", uniform(op("Shape", x)), x), X > 0.5),
@@ -55,27 +106,18 @@ GREEDY = {
 
 @pytest.mark.parametrize(("function", "expected"), GREEDY.values(), ids=GREEDY)
 def test_the_greedy_action(function, expected):
-    graph = derandomise(streamline(build(function), WEIGHTS))
+    graph = derandomise(streamline(build(function)), ["action"])
     np.testing.assert_allclose(run(graph, X), expected, 1e-6)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        mixture,
-        dropout,
-        lambda x: op("AddV2", x, uniform(op("Shape", x))),
-        lambda x: op("Multinomial", op("ZerosLike", x), 1),
-    ],
-    ids=["mixture", "dropout", "uniform noise", "no preference"],
-)
+@pytest.mark.parametrize("function", NO_GREEDY.values(), ids=NO_GREEDY)
 def test_no_greedy_action(function):
     with pytest.raises(PolicyError, match="cannot be derived exactly"):
-        derandomise(streamline(build(function), {}))
+        derandomise(streamline(build(function)), ["action"])
 
 
 def test_a_written_variable_becomes_state_for_each_row():
-    graph = lift_state(streamline(build(remembered_noise), WEIGHTS))
+    graph = lift_state(streamline(build(remembered_noise)))
     state = np.repeat([[0.0], [100.0]], 3, axis=1).repeat(2000, axis=0)
 
     action, next_state = run(graph, np.ones((4000, 3)), state)
@@ -87,7 +129,7 @@ def test_a_written_variable_becomes_state_for_each_row():
 
 def test_a_counter_that_no_action_reads_is_dropped():
     graph = build(lambda x: writing("count", op("AddV2", weight("count", 0.0), 1), x))
-    assert list(lift_state(streamline(graph, WEIGHTS)).outputs) == ["action"]
+    assert list(lift_state(streamline(graph)).outputs) == ["action"]
 
 
 def test_a_variable_that_mixes_rows_needs_a_batch_of_one():
@@ -96,8 +138,8 @@ def test_a_variable_that_mixes_rows_needs_a_batch_of_one():
         return writing("count", total, op("Mul", x, total))
 
     with pytest.raises(PolicyError, match="--batch-size 1"):
-        lift_state(streamline(build(running_sum), WEIGHTS))
-    graph = lift_state(streamline(build(running_sum, batch_size=1), WEIGHTS))
+        lift_state(streamline(build(running_sum)))
+    graph = lift_state(streamline(build(running_sum, batch_size=1)))
     np.testing.assert_allclose(run(freeze(graph, WEIGHTS), X[:1], [2])[0], 3 * X[:1], 1e-6)
 
 
@@ -111,10 +153,56 @@ def test_baked_seeds_are_cleared_or_replaced():
     assert np.any(run(seeded, X) != run(baked, X))
 
 
-def test_only_a_seed_that_renews_makes_a_draw():
-    def stateless(seed):
-        return build(lambda x: op("StatelessRandomNormal", op("Shape", x), seed))
+def fresh_seed(most=2**31 - 1):
+    return op("RandomUniformInt", [2], const(0), const(most))
 
-    fresh = op("RandomUniformInt", [2], const(0), const(99))
-    assert ops(unchain_seeds(stateless(fresh))) == ["Shape", "RandomStandardNormal"]
-    assert ops(unchain_seeds(stateless([1, 2]))) == ["Shape", "StatelessRandomNormal"]
+
+def seeded(x, seed, name="StatelessRandomNormal"):
+    return op(name, op("Shape", x), seed)
+
+
+def split_seed(x):
+    seeds = op("StatelessRandomUniformFullInt", [2, 2], fresh_seed(), dtype=tf.int32)
+    one, other = op("Unpack", seeds, num=2).node.outputs
+    return op("Sub", seeded(x, one), seeded(x, other))
+
+
+def shared_seed(x):
+    seed = fresh_seed()
+    return op("Sub", seeded(x, seed), seeded(x, seed, "StatelessTruncatedNormal"))
+
+
+def counted_seed(x):
+    count = op("AddV2", weight("count", 0), 1)
+    return writing("count", count, seeded(x, op("Pack", [count, count])))
+
+
+def reported_seed(x):
+    seed = fresh_seed()
+    return {"outputs": {"action": seeded(x, seed), "info": seed}}
+
+
+SEEDS = {
+    "fresh": (lambda x: seeded(x, fresh_seed()), True),
+    "split": (split_seed, True),
+    "constant": (lambda x: seeded(x, [1, 2]), False),
+    "few values": (lambda x: seeded(x, fresh_seed(4)), False),
+    "coarsened": (lambda x: seeded(x, op("FloorDiv", fresh_seed(), 2**30)), False),
+    "shared": (shared_seed, False),
+    "counted": (counted_seed, False),
+    "reported": (reported_seed, False),
+}
+
+
+@pytest.mark.parametrize(("function", "is_plain"), SEEDS.values(), ids=SEEDS)
+def test_only_a_fresh_and_private_seed_makes_a_plain_draw(function, is_plain):
+    assert ("StatelessRandomNormal" not in ops(streamline(build(function)))) is is_plain
+
+
+def test_noise_stays_shared_where_rows_mix():
+    def averaged(x):
+        noisy = op("AddV2", x, normal([3]))
+        return op("Sub", noisy, op("Mean", noisy, 0, keep_dims=True))
+
+    actions = run(lift_state(streamline(build(averaged))), np.ones((50, 3)))
+    np.testing.assert_allclose(actions, 0, atol=1e-5)

@@ -62,26 +62,26 @@ KEPT = {
 
 @pytest.mark.parametrize(("function", "left"), REMOVED.values(), ids=REMOVED)
 def test_it_removes(function, left):
-    streamlined = streamline(build(function), {})
+    streamlined = streamline(build(function))
     assert ops(streamlined) == left
     assert_unchanged(build(function), streamlined)
 
 
 @pytest.mark.parametrize(("function", "kept"), KEPT.values(), ids=KEPT)
 def test_it_leaves_alone(function, kept):
-    streamlined = streamline(build(function), {})
+    streamlined = streamline(build(function))
     assert kept in ops(streamlined)
     assert_unchanged(build(function), streamlined)
 
 
 def test_two_draws_stay_two():
     graph = build(lambda x: op("Sub", uniform_like(x), uniform_like(x)))
-    assert ops(streamline(graph, {})).count("RandomUniform") == 2
+    assert ops(streamline(graph)).count("RandomUniform") == 2
 
 
 def test_a_weight_is_no_constant_whatever_its_value():
     graph = build(lambda x: op("Mul", x, weight("scale", 1.0)))
-    assert ops(streamline(graph, {"scale": np.float32(1)})) == ["Mul"]
+    assert ops(streamline(graph)) == ["Mul"]
 
 
 STEPS = [
@@ -109,10 +109,10 @@ def test_any_chain_keeps_its_function(steps):
             x = step(x)
         return x
 
-    assert_unchanged(build(chain), streamline(build(chain), {}))
+    assert_unchanged(build(chain), streamline(build(chain)))
 
 
 @pytest.mark.parametrize(("floor", "is_mask"), [(-np.inf, True), (-3e38, True), (-1.0, False)])
 def test_a_mask_is_known_by_its_use(floor, is_mask):
     graph = build(lambda x: index_of(op("SelectV2", cast(x, tf.bool), const([1.0, 2, 3]), floor)))
-    assert mask_inputs(graph) == ["observation"] * is_mask
+    assert mask_inputs(streamline(graph)) == ({"observation": 3} if is_mask else {})

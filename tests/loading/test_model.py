@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from policyport import export_serving, load_policy
 from policyport.errors import SourceError
 from policyport.source import diagnose
 from tests.loading.acting import assert_acts_as, contents, copy_of, first_action, load
@@ -244,3 +245,19 @@ def test_a_process_from_refusal_to_forks(tmp_path):
         "late child, updating: use spawn",
         "still has its assets",
     ], result.stderr
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_no_symbolic_link_is_needed(can_link, tmp_path, monkeypatch):
+    """Ordinary users of Windows may make none, and hard links need one disk."""
+
+    def refuse(*arguments, **options):
+        raise PermissionError
+
+    recording = Recording.named("tf2.1.0/table_vocabulary_file")
+    path = shutil.copytree(recording.path, tmp_path / "run[1]")
+    for name in ["symlink"] if can_link else ["symlink", "link"]:
+        monkeypatch.setattr(f"os.{name}", refuse)
+
+    recording.check(load_policy(path))
+    recording.check(load_policy(export_serving(path, tmp_path / "out[2]").path), exported=True)

@@ -105,10 +105,18 @@ def test_a_learner_in_an_archive_or_remote_or_behind_a_link(run, tmp_path):
         assert_learner_step(weights, 40)
 
 
+def test_a_link_that_is_reached_through_dot_dot_keeps_its_neighbours(run, monkeypatch):
+    (run / "policies/greedy_policy").rename(run / "stored")
+    (run / "policies/greedy_policy").symlink_to(run / "stored")
+    monkeypatch.chdir(run / "stored")
+    assert_learner_step(choose_weights(scan_path("../policies/greedy_policy")), 40)
+
+
 def test_only_a_later_checkpoint_of_a_learner_is_the_default(run):
     (run / "policies/policy").rename(run / "policies/mine")
-    assert choose_weights(scan_path(run / "policies/mine")).is_saved
-    assert_learner_step(choose_weights(scan_path(run / "policies/mine"), "latest"), 40)
+    assert_learner_step(choose_weights(scan_path(run / "policies/mine")), 40)
+    orphan = shutil.copytree(run / "policies/mine", run / "best")
+    assert choose_weights(scan_path(orphan)).presumed_untrained
 
     shutil.copytree(run / NEWEST, run / "policies/greedy_policy", dirs_exist_ok=True)
     weights = choose_weights(scan_path(run / "policies/greedy_policy"))

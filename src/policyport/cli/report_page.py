@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from policyport.array_spec import ArraySpec
 from policyport.cli.terminal import Line, Page, Row
 from policyport.cli.wording import abridged, columns, counted, shell_line, weights_used
+from policyport.interface import FAILED_CHECK
 from policyport.manifest import SERVING_FILE
 
 if TYPE_CHECKING:  # It imports TensorFlow.
@@ -24,6 +25,8 @@ def export_page(report: "Report") -> Page:
     if micro := report.micro:
         yield Row("C files", [str(micro.source), str(micro.header)])
         yield Row("Arena", [f"{micro.arena_size:,} bytes"])
+    if FAILED_CHECK in report.outputs:
+        yield Row("Checks", [f"Use an action only if {FAILED_CHECK} is 0."])
     yield Row("State", list(_how_to_start(report)))
     if report.serving:
         yield from _serving(report.serving)
@@ -47,6 +50,7 @@ def _facts(report: "Report") -> Page:
     if ops := Counter(report.ops):
         kinds = abridged([f"{count} {op}" for op, count in ops.most_common()], 8)
         yield Row("Ops", [f"{ops.total()}: {', '.join(kinds)}"])
+    yield Row("Runs on", [f"{report.oldest_runtime} or later"] if report.oldest_runtime else [])
     yield Row("Verified", list(_findings(report)))
 
 
@@ -66,9 +70,10 @@ def _findings(report: "Report") -> Iterator[str]:
     is_discrete = all(spec.dtype.kind != "f" for spec in report.outputs.values())
     if found.largest_error is not None and not (is_discrete and found.agreement is not None):
         ties = f", apart from {counted(found.ties, 'tie')}" if found.ties else ""
-        yield f"{counted(found.rows, 'step')}, largest error {found.largest_error:.2g}{ties}"
+        yield f"{found.rows} steps, largest error {found.largest_error:.2g}{ties}"
     if found.draws:
-        yield f"{counted(found.draws, 'draw')}, distributed as the source's are"
+        held = "distributed as the source's are" if report.stochastic else "from the source, agree"
+        yield f"{counted(found.draws, 'draw')}, {held}"
     if found.agreement is not None:
         yield f"{found.agreement:.1%} agreement with the source on held-out observations"
     if found.export_return is not None:

@@ -24,8 +24,9 @@ _UNWINDING_SECONDS = 1
 @contextmanager
 def session(*, as_json: bool, verbose: bool) -> Iterator[Terminal]:
     """Yields the only way to the user's streams. Any failure within ends as a `typer.Exit`."""
+    width = _terminal_width()
     with _own_streams(verbose) as (out, err), _interruptions() as received:
-        terminal = Terminal(as_json, out, err)
+        terminal = Terminal(as_json, out, err, width)
         try:
             yield terminal
         except typer.Exit:
@@ -66,6 +67,14 @@ def progress(
             disable=os.path.sameopenfile(terminal.err, STDERR),
         ) as display:
             yield partial(display.advance, display.add_task(doing, total=total))
+
+
+def _terminal_width() -> int | None:
+    """Before the streams are copied: Windows tells the size of the standard ones only."""
+    try:
+        return os.get_terminal_size(STDOUT).columns
+    except (OSError, ValueError):
+        return None
 
 
 def _explain(error: BaseException, verbose: bool) -> str:

@@ -46,6 +46,8 @@ class Terminal:
     as_json: bool
     out: int = STDOUT
     err: int = STDERR
+    width: int | None = None
+    """None unless the output is a terminal."""
 
     def answer(self, document: Any, page: Page) -> None:
         """Prints one of the two."""
@@ -54,8 +56,7 @@ class Terminal:
 
             lines = [Text(dumps(document, indent=2))]
         else:
-            width = os.get_terminal_size(self.out).columns if os.isatty(self.out) else None
-            lines = [line for part in page for line in _lay_out(part, width)]
+            lines = [line for part in page for line in _lay_out(part, self.width)]
         try:
             _write(self.out, lines)
         except OSError as error:

@@ -43,7 +43,7 @@ def c_header(stem: str, manifest: Manifest, arena_size: int, ops: Iterable[str])
     prefix = name.upper()
     indices = [
         f"#define {prefix}_{direction}_{label} {index}"
-        for direction, names in (("INPUT", manifest.inputs), ("OUTPUT", manifest.outputs))
+        for direction, names in (("INPUT", manifest.inputs), ("OUTPUT", manifest.output_keys))
         for index, label in enumerate(_distinct([c_identifier(n).upper() for n in names]))
     ]
     return "\n".join(

@@ -1,25 +1,36 @@
 """Chooses the observations and the check that fit an export, and runs it."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from policyport.errors import InputError, require_whole_number
+from policyport.engine import Batch, Engine
+from policyport.errors import InputError, VerificationError, require_whole_number
 from policyport.evaluation import collect_observations
 from policyport.export import quantization
-from policyport.export.observations import draw_observations, read_observations
-from policyport.export.reference import Batch, Reference
-from policyport.export.rollouts import roll_out
-from policyport.export.verification import Verification, verify_export
+from policyport.export.observations import draw_observations, read_observations, vary_observations
+from policyport.export.plan import initial_state, plan_export
+from policyport.graph.dependence import shares_draws
+from policyport.graph.ir import walk_with_bodies
+from policyport.graph.passes.lift_state import lift_state, state_names
 from policyport.manifest import Manifest
 from policyport.runtime.backend import Backend
-from policyport.runtime.engine import Engine
 from policyport.runtime.policy import Policy
 from policyport.runtime.saved_backend import SavedBackend
+from policyport.runtime.tensorflow_engine import TensorFlowEngine
+from policyport.source.slicing import slice_step
+from policyport.verification.exports import Sampling, Trial, Verification
+from policyport.verification.judge import Judge, errors, mismatch, slack
+from policyport.verification.original import Original
+from policyport.verification.rollouts import Episodes
 
 _DRAWN, _DRAWN_FOR_QUANTIZING, _COLLECTED = 192, 2000, 2500
+_MOST_ELEMENTS = 2**22
+"""In any one tensor of a call that a check makes."""
 
 
 @dataclass
@@ -39,31 +50,154 @@ class Check:
         if self.min_agreement is not None and not 0 <= self.min_agreement <= 1:
             raise InputError(f"min_agreement: expected 0 to 1, got {self.min_agreement!r}.")
         require_whole_number("seed", self.seed, 0)
-        self.reference = Reference(self.source, self.manifest)
         self._rng = np.random.default_rng(self.seed or 0)
         self._deterministic = bool(self.manifest.options.get("deterministic"))
         self._quantized = bool(self.manifest.options.get("quantize"))
+        self._is_drawn = self.observations is None and not self.env
+        self.derivation = self.source.deriver.derive(
+            deterministic=self._deterministic, with_info=bool(self.manifest.interface.info)
+        )
+        self._variables = {name: key for key, name in state_names(self.derivation.graph).items()}
+        self._compare_interfaces()
 
     def calibration_inputs(self) -> list[Batch]:
         seen, _ = quantization.split_observations(self._observations)
-        size = self.manifest.batch_size
-        return list(quantization.calibration_inputs(self.reference, seen, size, self._rng))
+        return list(
+            quantization.calibration_inputs(self._trial(()), seen, self.manifest.batch_size)
+        )
 
     def first_step(self, rows: int) -> Batch:
         """Inputs that start an episode, and that the source is known to take."""
-        return next(roll_out(self.reference, self._observations, rows, 4, self._rng)).inputs
+        trial = self._trial(())
+        for _, observations in [("", self._observations), *self._variations()]:
+            try:
+                return next(
+                    trial.episodes.roll_out(trial.judge.original.run, observations, rows, 1)
+                )[0]
+            except InputError as error:
+                refusal = error
+        raise InputError(f"{refusal}\nGive observations that it takes: --observations FILE.")
 
-    def run(self, export: Backend, engine: Engine) -> Verification:
-        """Raises `VerificationError` unless `engine`, which runs `export`, passes."""
-        arguments = self.reference, engine, self.manifest
+    def run(
+        self, export: Backend | None, engines: Sequence[Engine], **options: bool
+    ) -> Verification:
+        """Raises `VerificationError` unless `engines`, which run `export`, pass."""
+        trial = replace(self._trial(engines), **options)
         if not self._quantized:
-            return verify_export(*arguments, self._observations, self._rng)
-        _, held_out = quantization.split_observations(self._observations)
-        found = quantization.measure_agreement(*arguments, held_out, self._rng)
+            found = trial.run(self._observations, self._variations())
+            self._compare_other_traces(engines)
+            return found
+        gate = quantization.Gate(trial, self._greedy_engine(), self.min_agreement)
+        if self._is_drawn:
+            return gate.on_drawn(self._observations, self._variations())
         if not self.env:
-            return quantization.require_agreement(found, self.min_agreement)
+            return gate.on_real(self._observations)
+        assert export
+        found = gate.measure(quantization.split_observations(self._observations)[1])
         policies = Policy(self.source), Policy(export)
         return quantization.require_return(found, *policies, self.env, self._deterministic)
+
+    def _trial(self, engines: Sequence[Engine]) -> Trial:
+        derivation, weights = self.derivation, self.source.weights.arrays
+        noise = {f"noise_{index}": key for index, key in enumerate(derivation.noise)}
+        variables = self._variables | noise
+        original = Original(self.source.step, weights, variables, derivation.takes_mode)
+        silence = {name: np.zeros_like(weights[key])[None] for name, key in noise.items()}
+        episodes = Episodes(self.manifest.interface, self._initial_state, silence, self._rng)
+        judge = Judge(original, derivation.random_outputs(variables))
+        return Trial(judge, episodes, self._sampling, engines)
+
+    @cached_property
+    def _sampling(self) -> Sampling:
+        graph, manifest = self.derivation.stochastic, self.manifest
+        nodes = list(walk_with_bodies(graph.results))
+        shapes = [node.shapes.get(0, ()) for node in nodes if node.inputs or node.op == "Input"]
+        sizes = [abs(math.prod(s)) for s in shapes if graph.batch_size or min(s, default=0) < 0]
+        per_row = [size // (graph.batch_size or 1) for size in sizes]
+        is_square = any(sum(size < 0 for size in shape) > 1 for shape in shapes)
+        is_costly = sum(per_row) > 10**6 or any(node.op == "While" for node in nodes)
+        is_shared, has_row_state = shares_draws(graph), not manifest.options.get("keeps_variables")
+        stays_shared = is_shared and not self.derivation.is_greedy and manifest.batch_size != 1
+        stays_shared = stays_shared and (not has_row_state or shares_draws(lift_state(graph)))
+        is_slow = sum(per_row) > 10**5 or is_shared or graph.batch_size or self._variables
+        return Sampling(
+            is_greedy=self.derivation.is_greedy,
+            may_draw=slice_step(self.source.model.scan, self.source.step.convention).draws
+            and not self.derivation.takes_mode,
+            source_shares_draws=is_shared or bool(self._variables),
+            export_shares_draws=stays_shared,
+            has_row_state=has_row_state and bool(self._variables),
+            most_rows=min(max(_MOST_ELEMENTS // max([1, *per_row]), 5), 67 if is_square else 1000),
+            draws=1000 if is_costly else 4000 if is_slow else 16000,
+        )
+
+    @cached_property
+    def _initial_state(self) -> list[np.ndarray]:
+        return initial_state(self.source, list(self._variables.values()))
+
+    def _compare_interfaces(self) -> None:
+        def forms(specs: dict, prefixes: tuple[str, ...]) -> list[Any]:
+            return [(n, s.shape, s.dtype) for n, s in specs.items() if n.startswith(prefixes)]
+
+        ours, theirs = self.manifest.interface, self.source.interface
+        prefixes = ("observation", "action", *["info"] * bool(ours.info))
+        states = self.manifest.initial_state, self._initial_state
+        if forms(ours.inputs | ours.outputs, prefixes) != forms(
+            theirs.inputs | theirs.outputs, prefixes
+        ) or [(s.shape, s.dtype) for s in states[0]] != [(s.shape, s.dtype) for s in states[1]]:
+            raise mismatch("It takes or returns other tensors than the source does.")
+        for index, (actual, expected) in enumerate(zip(*states, strict=True)):
+            if (errors(actual, expected) > slack(expected)).any():
+                raise mismatch(f"Its initial state_{index} differs.")
+
+    def _compare_other_traces(self, engines: Sequence[Engine]) -> None:
+        """An observation that a plain call gives to another trace is cast for the export."""
+        specs = self.manifest.interface.inputs
+        for other in self.source.traces():
+            theirs = other.interface.inputs
+            if other.step.convention.step == self.source.step.convention.step or any(
+                name not in specs or specs[name].shape != spec.shape
+                for name, spec in theirs.items()
+            ):
+                continue
+            rows = other.batch_size or 8
+            inputs = {name: spec.draw(rows, self._rng) for name, spec in theirs.items()}
+            original = Original(other.step, other.weights.arrays, {}, self.derivation.takes_mode)
+            expected = original.run(inputs)
+
+            def run(inputs: Batch, expected: Batch = expected) -> Batch:
+                actual = engines[0].run_named(
+                    {n: a.astype(specs[n].dtype) for n, a in inputs.items()}
+                )
+                return {name: array.astype(expected[name].dtype) for name, array in actual.items()}
+
+            try:
+                judge = Judge(original, self.derivation.random_outputs({}))
+                judge.compare(run, inputs, expected)
+                if not self._variables and not self.derivation.is_greedy:
+                    judge.compare_ranges(run, inputs)
+            except (VerificationError, KeyError) as error:
+                raise VerificationError(
+                    f"The source's `__call__` acts otherwise on {next(iter(theirs.values()))} in "
+                    f"batches of {other.batch_size or 'any size'}, and an export holds one trace."
+                    "\nSave the policy with the one that you want."
+                ) from error
+
+    def _greedy_engine(self) -> Engine | None:
+        """The restored function only draws. This is first held to its draws, then stands in."""
+        if not self.derivation.is_greedy:
+            return None
+        size = self.manifest.batch_size
+        plan = plan_export(self.source, portable=False, deterministic=True, batch_size=size)
+        required = plan.manifest.interface.required_inputs
+        engine = TensorFlowEngine(plan.graph, self.source.weights, required)
+        self._trial([engine]).run(self._observations, ())
+        return engine
+
+    def _variations(self) -> Iterator[tuple[str, Batch]]:
+        if self._is_drawn:
+            graph, weights = self.derivation.stochastic, self.source.weights.arrays
+            yield from vary_observations(self._observations, graph, weights, self.manifest.masks)
 
     @cached_property
     def _observations(self) -> Batch:
@@ -75,12 +209,5 @@ class Check:
         if given is not None:
             return read_observations(given, manifest.interface, manifest.masks)
         count = _DRAWN_FOR_QUANTIZING if self._quantized else _DRAWN
-        drawn = draw_observations(self.reference.graph, manifest.masks, count, self._rng)
-        try:
-            next(roll_out(self.reference, drawn, min(count, 32), 4, self._rng))
-        except InputError as error:
-            raise InputError(
-                f"Observations drawn from the specs do not suit this policy. {error}\n"
-                "Give real ones to verify with: --observations FILE."
-            ) from error
-        return drawn
+        count = min(count, 8 * self._sampling.most_rows)
+        return draw_observations(self.derivation.graph, manifest.masks, count, self._rng)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
+from policyport.engine import Arrays
 from policyport.export.micro_arena import RUNTIME, measure_arena
 from policyport.export.refusal import cannot_lower
 from policyport.extras import import_extra
@@ -16,7 +17,6 @@ from policyport.graph.passes.lower_ops import lower_ops
 from policyport.graph.passes.narrow_types import narrow_types
 from policyport.graph.streamlining import streamline
 from policyport.manifest import Manifest
-from policyport.runtime.engine import Arrays
 from policyport.runtime.file_engine import FileEngine, Runner
 
 _NARROWER = {tf.int64: tf.int32, tf.float64: tf.float32, tf.float16: tf.float32}
@@ -28,7 +28,7 @@ def lower_for_micro(graph: Graph) -> Graph:
         raise cannot_lower("TFLite Micro", draws, graph)
     if any(tf.string in node.dtypes for node in graph.nodes):
         raise cannot_lower("TFLite Micro", ["string tensors"], graph)
-    return streamline(lower_ops(narrow_types(graph, _NARROWER, at_edges=True), FOR_MICRO), {})
+    return streamline(lower_ops(narrow_types(graph, _NARROWER, at_edges=True), FOR_MICRO))
 
 
 def substitute_ops(model: schema.ModelT) -> None:
@@ -74,7 +74,7 @@ class MicroEngine(FileEngine):
         interpreter = self._runtime.Interpreter.from_bytes(
             self._content, arena_size=self.arena_size
         )
-        inputs, outputs = range(len(self.inputs)), range(len(self.outputs))
+        inputs, outputs = range(len(self.inputs)), range(len(self._output_keys))
 
         def run(arrays: Arrays) -> Arrays:
             for index, array in enumerate(arrays):
@@ -86,4 +86,4 @@ class MicroEngine(FileEngine):
             *map(interpreter.get_input_details, inputs),
             *map(interpreter.get_output_details, outputs),
         ]
-        return self._casting(run, [np.dtype(tensor["dtype"]) for tensor in details])
+        return self._casting(self._checking(run), [np.dtype(tensor["dtype"]) for tensor in details])

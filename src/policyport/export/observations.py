@@ -2,7 +2,8 @@
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,26 @@ import tensorflow as tf
 
 from policyport import nests
 from policyport.array_spec import ArraySpec
+from policyport.engine import Batch
 from policyport.errors import InputError
-from policyport.export.reference import Batch
-from policyport.graph.ir import Graph, Node
-from policyport.graph.ops import behind, input_names
+from policyport.graph.ir import Graph, Node, walk_with_bodies
+from policyport.graph.ops import behind, input_names, op_names
 from policyport.interface import Interface, named
-from policyport.runtime.inputs import reader
+from policyport.runtime.inputs import observation_reader
+from policyport.verification.variations import variations
+
+_FREE_LENGTH = 5
+_MOST_CENTRES = 3
+_MEASURING = op_names("Add AddV2 BiasAdd Greater GreaterEqual Less LessEqual SquaredDifference Sub")
 
 
-def read_observations(given: Any, interface: Interface, masks: tuple[str, ...]) -> Batch:
+def read_observations(given: Any, interface: Interface, masks: Mapping[str, int | None]) -> Batch:
     """From a batch of observations, or the path of a `.npy` or `.npz` that holds one."""
     specs = interface.time_step.observation
     names = list(named("observation", specs))
     if isinstance(given, str | os.PathLike):
-        given = _load(Path(given), specs, names)
-    positions = [index for index, name in enumerate(names) if name in masks]
-    arrays, rows = reader("observations", specs, positions).read(given)
+        given = _load(Path(given).expanduser(), specs, names)
+    arrays, rows = observation_reader("observations", specs, masks).read(given)
     if rows == 0:
         raise InputError("observations: there are none.")
     return dict(zip(names, arrays, strict=True))
@@ -57,7 +62,7 @@ def _load(path: Path, specs: nests.Nest, names: list[str]) -> Any:
 
 
 def draw_observations(
-    graph: Graph, masks: tuple[str, ...], rows: int, rng: np.random.Generator
+    graph: Graph, masks: Mapping[str, int | None], rows: int, rng: np.random.Generator
 ) -> Batch:
     """From the specs. Strings come from the policy's vocabularies, and masks allow an action."""
     constants = (node.output.value for node in graph.nodes)
@@ -71,16 +76,55 @@ def draw_observations(
     }
 
     def draw(name: str, spec: ArraySpec) -> np.ndarray:
-        values = spec.draw(rows, rng)
+        lengths = tuple(_FREE_LENGTH if size is None else size for size in spec.shape)
+        values = replace(spec, shape=lengths).draw(rows, rng)
         if name in masks:
-            chance = rng.random(values.shape)
-            return ((chance > 0.5) | (chance == chance.max(-1, keepdims=True))).astype(spec.dtype)
+            chance = rng.random(values.shape).reshape(rows, -1, masks[name] or values.shape[-1])
+            legal = (chance > 0.5) | (chance == chance.max(-1, keepdims=True))
+            return legal.reshape(values.shape).astype(spec.dtype)
         if name in parsers:
             examples = [_draw_example(parsers[name], rng) for _ in range(values.size)]
             return np.array(examples, object).reshape(values.shape)
         return rng.choice(vocabulary, values.shape) if spec.dtype == object else values
 
     return {n: draw(n, spec) for n, spec in graph.inputs.items() if n.startswith("observation")}
+
+
+def vary_observations(
+    drawn: Batch, graph: Graph, weights: Batch, masks: Mapping[str, int | None]
+) -> Iterator[tuple[str, Batch]]:
+    specs = {name: graph.inputs[name] for name in drawn if name not in masks}
+    # A large value could size a tensor or a loop.
+    modest = any(
+        node.op == "While" or (node.op in ("Fill", "OneHot", "Range", "Tile") and not node.shapes)
+        for node in walk_with_bodies(graph.results)
+    )
+    centres = {
+        (name, value.tobytes()): (name, value)
+        for name, value in _centres(graph, weights, drawn)
+        if name in specs
+    }
+    return variations(drawn, specs, list(centres.values())[:_MOST_CENTRES], modest)
+
+
+def _centres(graph: Graph, weights: Batch, drawn: Batch) -> Iterator[tuple[str, np.ndarray]]:
+    """Large values from which the policy measures a leaf, as a normaliser or a threshold does."""
+    for node in graph.nodes:
+        for one, other in [node.inputs, node.inputs[::-1]] if node.op in _MEASURING else ():
+            leaf = behind(one, "Cast", "Reshape", "StridedSlice")
+            value = weights[other.node.attrs["key"]] if other.op == "Weight" else other.value
+            if (
+                leaf.op != "Input"
+                or value is None
+                or not value.size
+                or value.dtype.kind not in "if"
+            ):
+                continue
+            name, value = leaf.node.attrs["name"], value.astype(float).ravel()
+            if name in drawn and 20 < abs(value).max() < 1e30:
+                fits = value.size == drawn[name].shape[-1] and drawn[name].ndim > 1
+                centre = value if fits else value[[abs(value).argmax()]]
+                yield name, -centre if "Add" in node.op else centre
 
 
 def _draw_example(parser: Node, rng: np.random.Generator) -> bytes:
@@ -96,15 +140,3 @@ def _draw_example(parser: Node, rng: np.random.Generator) -> bytes:
         values = ArraySpec(tuple(shape), dtype.as_numpy_dtype).draw(1, rng)
         lists.get(dtype.name, feature.bytes_list).value.extend(values.ravel().tolist())
     return example.SerializeToString()
-
-
-def row_count(batch: Mapping[str, np.ndarray]) -> int:
-    return len(next(iter(batch.values())))
-
-
-def take_rows(batch: Mapping[str, np.ndarray], rows: Any) -> Batch:
-    return {name: array[rows] for name, array in batch.items()}
-
-
-def join_rows(batches: list[Batch]) -> Batch:
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -5,17 +5,24 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from policyport.array_spec import ArraySpec
 from policyport.export.refusal import cannot_lower
 from policyport.extras import import_extra
 from policyport.graph.emitting import Emitted
-from policyport.graph.ir import Graph, Node, Tensor
-from policyport.graph.ops import op
+from policyport.graph.ir import Graph, Node
+from policyport.interface import FAILED_CHECK
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.scope import eager_on_cpu
 from policyport.manifest import METADATA_KEY, Manifest
 from policyport.runtime.onnx_engine import all_nodes
 
 OPSET = 18
+_NUMBER = ArraySpec((), np.dtype("int32"))
+_FLOATS = (1, 11)  # FLOAT and DOUBLE in onnx.TensorProto
+_FIRST_RUNTIME = {18: "1.14", 19: "1.15"}
+"""By opset, from the table in ONNX Runtime's documentation on compatibility."""
 
 
 def with_distinct_keys(manifest: Manifest) -> Manifest:
@@ -31,13 +38,12 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     onnx, tf2onnx = import_extra("onnx", "onnx"), import_extra("tf2onnx", "onnx")
     # It logs a traceback for each op that it lacks, and carries on. The check below names them.
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    graph = replace(graph, outputs={n: _unless_bare_draw(t) for n, t in graph.outputs.items()})
     emitted = Emitted(graph, graph.outputs.values(), _bypasses_converter)
     held_back = {emitted.name(node.output): node.attrs["value"] for node in emitted.fed}
     # tf2onnx insists on an input, which a random policy at a fixed batch size never reads.
     used = graph.used_inputs or [next(iter(graph.inputs))]
     inputs = {emitted.inputs[name]: manifest.inputs[name] for name in used}
-    outputs = {emitted.add_output(graph.outputs[n]): key for n, key in manifest.outputs.items()}
+    outputs = {emitted.add_output(graph.outputs[n]): key for n, key in manifest.output_keys.items()}
     try:
         with eager_on_cpu(), quiet_tensorflow():
             model, _ = tf2onnx.convert.from_graph_def(
@@ -47,6 +53,7 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
                 output_names=list(outputs),
                 tensors_to_rename=inputs | outputs,
                 opset=OPSET,
+                custom_rewriter=[_keep_selects],
             )
     except Exception as error:  # tf2onnx raises whatever its handlers run into.
         raise cannot_lower("ONNX", (), graph, repr(error)) from error
@@ -64,9 +71,12 @@ def to_onnx_model(graph: Graph, manifest: Manifest) -> Any:
     return model
 
 
-def _unless_bare_draw(output: Tensor) -> Tensor:
-    """tf2onnx loses an output that is a normal draw itself."""
-    return op("Neg", op("Neg", output)) if output.node.op == "RandomStandardNormal" else output
+def _keep_selects(converted: Any, nodes: list[Any]) -> list[Any]:
+    """tf2onnx would multiply by the condition, so that a NaN in the other choice gets through."""
+    for node in nodes:
+        if node.type in ("Select", "SelectV2") and converted.get_dtype(node.output[0]) in _FLOATS:
+            node.set_attr("handles_nan", True)
+    return nodes
 
 
 def _bypasses_converter(node: Node) -> bool:
@@ -90,7 +100,7 @@ def _declare_tensors(onnx: Any, model: Any, graph: Graph, manifest: Manifest) ->
     interface = manifest.interface
     for declared, keys, specs in (
         (model.graph.input, manifest.inputs, interface.inputs),
-        (model.graph.output, manifest.outputs, interface.outputs),
+        (model.graph.output, manifest.output_keys, interface.outputs | {FAILED_CHECK: _NUMBER}),
     ):
         del declared[:]
         for name, key in keys.items():
@@ -109,6 +119,11 @@ def _compare_strings(onnx: Any, model: Any) -> None:
             node.op_type = "Identity"
             del node.attribute[:]
     next(opset for opset in model.opset_import if not opset.domain).version = 19
+
+
+def oldest_runtime(model: Any) -> str:
+    opset = next(opset.version for opset in model.opset_import if not opset.domain)
+    return f"ONNX Runtime {_FIRST_RUNTIME[opset]}"
 
 
 def count_ops(model: Any) -> Counter[str]:

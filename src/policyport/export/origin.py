@@ -1,6 +1,5 @@
 """What an export is made from: a path or a `Policy`, found before it is opened."""
 
-import copy
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,12 +47,11 @@ class Origin:
 
         if not isinstance(self._source, Policy):
             backend = open_backend(self._location, self._checkpoint, trust=self._trust)
-        elif self._checkpoint is None:
-            backend = self._source.backend
         else:
-            # A copy, so that the caller's policy keeps its weights.
-            backend = copy.deepcopy(self._source.backend)
-            backend.update(self._checkpoint)
+            # A copy, so that the caller may go on acting and updating, and keeps its weights.
+            backend = self._source.backend.snapshot()  # type: ignore[attr-defined]
+            if self._checkpoint is not None:
+                backend.update(self._checkpoint)
         from policyport.runtime.saved_backend import SavedBackend
 
         assert isinstance(backend, SavedBackend)

@@ -1,39 +1,37 @@
 """Calibration data for a quantised export, and the gate that it must pass instead of equality."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from policyport.array_spec import ArraySpec
-from policyport.errors import InputError
+from policyport.engine import Batch, Engine, join_rows, row_count, take_rows
+from policyport.errors import InputError, VerificationError
 from policyport.evaluation import play
-from policyport.export import statistics
-from policyport.export.observations import row_count, take_rows
-from policyport.export.reference import Batch, Reference
-from policyport.export.rollouts import RecordedStep, roll_out
-from policyport.export.verification import (
-    Verification,
-    check_interface,
-    draw_actions,
-    mismatch,
-    run_export,
-    slack,
-)
-from policyport.manifest import Manifest
-from policyport.runtime.engine import Engine
 from policyport.runtime.policy import Policy
+from policyport.verification import statistics
+from policyport.verification.exports import Trial, Verification
+from policyport.verification.judge import Run, answer, mismatch, slack
 
 MIN_AGREEMENT = 0.9
 MIN_RETURN = 0.9
 """As a share of the source's."""
 _NEAR = 0.05
 """How far a continuous action may move, as a share of its range, and still agree."""
+_PARTS_OF_A_RANGE = 5
+_BAD_LUCK = 0.01
+"""An action fails if one that agrees often enough would do as badly less often than this."""
+_BAD_DRAWS = 1e-8
+"""The same for a stochastic policy, whose verdict must not change from one run to the next."""
 _HELD_OUT = 0.2
 _FEWEST_OBSERVATIONS = 10
-_MOST_ROWS, _STEPS = 128, 16
+_MOST_ROWS, _STEPS = 256, 16
+_VARIED_OBSERVATIONS = 400
 _GATE_EPISODES, _GATE_SEED = 30, 1_000_000
 _SAMPLED_OBSERVATIONS, _DRAWS = 16, 2000
+_GIVE_REAL_ONES = "Give observations from real use: --observations FILE, or --env ID."
 
 
 def split_observations(observations: Batch) -> tuple[Batch, Batch]:
@@ -49,49 +47,134 @@ def split_observations(observations: Batch) -> tuple[Batch, Batch]:
 
 
 def calibration_inputs(
-    reference: Reference, observations: Batch, batch_size: int | None, rng: np.random.Generator
+    trial: Trial, observations: Batch, batch_size: int | None
 ) -> Iterator[Batch]:
     size = batch_size or 1
-    for step in _steps(reference, observations, rng):
-        count = row_count(step.inputs)
+    for inputs, _ in _steps(trial, trial.judge.original.run, observations):
+        count = row_count(inputs)
         for start in range(0, count, size):
-            yield take_rows(step.inputs, np.arange(start, start + size) % count)
+            yield take_rows(inputs, np.arange(start, start + size) % count)
 
 
-def measure_agreement(
-    reference: Reference,
-    engine: Engine,
-    manifest: Manifest,
-    observations: Batch,
-    rng: np.random.Generator,
-) -> Verification:
-    check_interface(reference, manifest)
-    specs = {n: s for n, s in manifest.interface.outputs.items() if n.startswith("action")}
-    steps = list(_steps(reference, observations, rng))
-    rows = sum(row_count(step.inputs) for step in steps)
-    if reference.random_outputs:
-        return Verification(rows, agreement=_overlap(reference, engine, steps, list(specs)))
-    agreeing, errors = 0, []
-    for step, actual in zip(steps, _own_state_outputs(engine, steps), strict=True):
-        near = np.ones(row_count(actual), bool)
-        for name, spec in specs.items():
-            gaps = abs(actual[name].astype(float) - step.outputs[name])
-            seen = np.concatenate([each.outputs[name] for each in steps])
-            near &= (gaps <= _allowance(spec, seen)).reshape(len(gaps), -1).all(axis=1)
-            errors.append(gaps.max())
-        agreeing += int(near.sum())
-    return Verification(rows, float(max(errors)), agreement=agreeing / rows)
+class Gate:
+    """Each method raises `VerificationError` unless the export agrees often enough.
 
+    Args:
+        greedy: Gives the source's greedy action, if the export is to take that.
+    """
 
-def require_agreement(found: Verification, threshold: float | None) -> Verification:
-    needed = MIN_AGREEMENT if threshold is None else threshold
-    if (found.agreement or 0) < needed:
-        raise mismatch(
-            f"Quantised, it agrees on {found.agreement:.1%} of held-out actions; {needed:.0%} are "
-            "needed.\nTry a milder --quantize or observations from real use, judge it by return "
-            "with --env, or lower --min-agreement."
-        )
-    return found
+    def __init__(self, trial: Trial, greedy: Engine | None, threshold: float | None) -> None:
+        self._trial, self._engine = trial, trial.engines[0]
+        self._source = greedy.run_named if greedy else trial.judge.original.run
+        self._is_random = bool(trial.judge.random) and not greedy
+        self._needed = MIN_AGREEMENT if threshold is None else threshold
+        outputs = trial.episodes.interface.outputs
+        self._specs = {name: spec for name, spec in outputs.items() if name.startswith("action")}
+
+    def on_real(self, observations: Batch) -> Verification:
+        found = self.measure(split_observations(observations)[1])
+        remedy = "Try a milder --quantize, judge it by return with --env, or lower --min-agreement."
+        self._require(found.agreement or 0, "of held-out actions", remedy)
+        # On all of them, since a fifth may not hold a rare action at all.
+        self._require_each_action(*self._actions(observations), remedy)
+        return found
+
+    def on_drawn(
+        self, observations: Batch, variations: Iterable[tuple[str, Batch]]
+    ) -> Verification:
+        """They say little of real use, so it must agree on every kind, and show every action."""
+        found, (ours, theirs) = self.measure(observations), self._actions(observations)
+        self._require(found.agreement or 0, "of drawn observations", _GIVE_REAL_ONES)
+        self._require_each_action(ours, theirs, _GIVE_REAL_ONES)
+        shown = {name: _columns(actions) for name, actions in theirs.items()}
+        is_shown = all(np.ptp(columns, axis=0).all() for columns in shown.values())
+        for words, varied in variations:
+            try:
+                ours, theirs = self._actions(take_rows(varied, slice(_VARIED_OBSERVATIONS)))
+            except InputError:
+                continue
+            if not self._is_random:
+                share = self._agreeing(ours, theirs).mean()
+                self._require(share, f"of drawn observations {words}", _GIVE_REAL_ONES)
+            for name, spec in self._specs.items():
+                pairs = zip(_columns(theirs[name]).T, shown[name].T, strict=True)
+                is_shown &= all(_is_covered(spec, here, ordinary) for here, ordinary in pairs)
+        if not is_shown:
+            raise VerificationError(
+                "Drawn observations do not bring out this policy's actions, so they cannot show "
+                f"how the quantised file acts.\n{_GIVE_REAL_ONES}"
+            )
+        return found
+
+    def measure(self, observations: Batch) -> Verification:
+        if self._is_random:
+            steps = [inputs for inputs, _ in _steps(self._trial, self._source, observations)]
+            return Verification(sum(map(row_count, steps)), agreement=self._overlap(steps))
+        ours, theirs = self._actions(observations)
+        error = max(abs(_columns(ours[name]) - _columns(theirs[name])).max() for name in theirs)
+        agreeing = self._agreeing(ours, theirs)
+        return Verification(len(agreeing), float(error), agreement=float(agreeing.mean()))
+
+    def _actions(self, observations: Batch) -> tuple[Batch, Batch]:
+        """The export's and the source's. Each carries its own state, so errors can build up."""
+        state: Batch = {}
+        ours, theirs = [], []
+        for inputs, expected in _steps(self._trial, self._source, observations):
+            actual = answer(self._engine.run_named, inputs | state, expected)
+            state = {n[5:]: value for n, value in actual.items() if n.startswith("next_state_")}
+            ours.append({name: actual[name] for name in self._specs})
+            theirs.append({name: expected[name] for name in self._specs})
+        return join_rows(ours), join_rows(theirs)
+
+    def _agreeing(self, ours: Batch, theirs: Batch) -> np.ndarray:
+        near = [
+            abs(ours[name].astype(float) - theirs[name]) <= _allowance(spec, theirs[name])
+            for name, spec in self._specs.items()
+        ]
+        return np.concatenate(list(map(_columns, near)), axis=1).all(axis=1)
+
+    def _require(self, share: float, of_what: str, remedy: str) -> None:
+        if share < self._needed:
+            raise mismatch(
+                f"Quantised, it agrees on {share:.1%} {of_what}; {self._needed:.0%} are needed."
+                f"\n{remedy}"
+            )
+
+    def _require_each_action(self, ours: Batch, theirs: Batch, remedy: str) -> None:
+        """Each may disagree twice as often as all of them together."""
+        needed = max(2 * self._needed - 1, 0)
+        for name, spec in self._specs.items():
+            gaps = abs(ours[name].astype(float) - theirs[name])
+            near = _columns(gaps <= _allowance(spec, theirs[name]))
+            columns = zip(_columns(ours[name]).T, _columns(theirs[name]).T, near.T, strict=True)
+            for own, wanted, agrees in columns:
+                for label, is_taken, is_wanted in _each_action(spec, own, wanted):
+                    count, kept = int(is_wanted.sum()), int(agrees[is_wanted].sum())
+                    luck = _chance_of_so_few(kept, count, needed)
+                    if self._is_random:  # Draws do not pair up, so their numbers are compared.
+                        kept = int(is_taken.sum())
+                        luck = _chance_of_so_few(kept, kept + count, needed / (1 + needed))
+                    if luck < (_BAD_DRAWS if self._is_random else _BAD_LUCK):
+                        raise mismatch(
+                            f"Quantised, it agrees on {kept / count:.1%} of the {count} steps in "
+                            f"which {name} is {label}; {needed:.0%} are needed.\n{remedy}"
+                        )
+
+    def _overlap(self, steps: list[Batch]) -> float:
+        """Draws cannot be matched one by one, so this is how far their distributions coincide."""
+        sampling = self._trial.sampling
+        trial = replace(self._trial, sampling=replace(sampling, draws=min(_DRAWS, sampling.draws)))
+        distances = []
+        for index, inputs in enumerate(steps[:_SAMPLED_OBSERVATIONS]):
+            row = take_rows(inputs, [index % row_count(inputs)])
+            ours, theirs = trial.export_draws(self._engine, row), trial.source_draws(row)
+            distances.append(
+                max(
+                    statistics.distance(ours[n], theirs[n], float(np.min(_allowance(s, theirs[n]))))
+                    for n, s in self._specs.items()
+                )
+            )
+        return 1 - float(np.mean(distances))
 
 
 def require_return(
@@ -111,23 +194,14 @@ def require_return(
     return replace(found, source_return=theirs, export_return=ours)
 
 
-def _steps(
-    reference: Reference, observations: Batch, rng: np.random.Generator
-) -> Iterator[RecordedStep]:
+def _steps(trial: Trial, run: Run, observations: Batch) -> Iterator[tuple[Batch, Batch]]:
     count = row_count(observations)
-    rows = min(max(count // _STEPS, 1), _MOST_ROWS)
-    return roll_out(reference, observations, rows, min(_STEPS, count), rng)
+    rows = min(max(count // _STEPS, 1), _MOST_ROWS, trial.sampling.most_rows)
+    return trial.episodes.roll_out(run, observations, rows, min(_STEPS, count))
 
 
-def _own_state_outputs(engine: Engine, steps: list[RecordedStep]) -> Iterator[Batch]:
-    """The export carries its own state, as it will in use, so that errors can build up."""
-    state: Batch = {}
-    for step in steps:
-        actual = run_export(engine, replace(step, inputs=step.inputs | state))
-        state = {
-            n.removeprefix("next_"): v for n, v in actual.items() if n.startswith("next_state_")
-        }
-        yield actual
+def _columns(actions: np.ndarray) -> np.ndarray:
+    return actions.reshape(len(actions), -1).astype(float)
 
 
 def _allowance(spec: ArraySpec, seen: np.ndarray) -> np.ndarray:
@@ -137,19 +211,35 @@ def _allowance(spec: ArraySpec, seen: np.ndarray) -> np.ndarray:
     if spec.minimum is not None:
         declared = np.asarray(spec.maximum, float) - spec.minimum
         span = np.where(declared < 1e6, declared, span)
-    return np.maximum(_NEAR * span, slack(seen))
+    return np.maximum(_NEAR * span, slack(seen).max(axis=0))
 
 
-def _overlap(
-    reference: Reference, engine: Engine, steps: list[RecordedStep], names: list[str]
-) -> float:
-    """Draws cannot be matched one by one, so this is how far their distributions coincide."""
-    distances = []
-    for index, step in enumerate(steps[:_SAMPLED_OBSERVATIONS]):
-        row = take_rows(step.inputs, [index % row_count(step.inputs)])
-        ours, theirs = draw_actions(reference, engine, row, min(_DRAWS, reference.affordable_draws))
-        specs = reference.interface.outputs
-        allowances = [float(np.min(_allowance(specs[n], theirs[n]))) for n in names]
-        pairs = zip(names, allowances, strict=True)
-        distances.append(max(statistics.distance(ours[n], theirs[n], near) for n, near in pairs))
-    return 1 - float(np.mean(distances))
+def _each_action(
+    spec: ArraySpec, own: np.ndarray, wanted: np.ndarray
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Its name, and where each side takes it. A continuous one is a fifth of the range."""
+    if spec.dtype.kind != "f":
+        yield from ((f"{value:g}", own == value, wanted == value) for value in np.unique(wanted))
+        return
+    edges = np.linspace(wanted.min(), wanted.max(), _PARTS_OF_A_RANGE + 1)
+    taken, kinds = (np.searchsorted(edges[1:-1], actions) for actions in (own, wanted))
+    for kind in np.unique(kinds):
+        yield f"{edges[kind]:.3g} to {edges[kind + 1]:.3g}", taken == kind, kinds == kind
+
+
+def _is_covered(spec: ArraySpec, actions: np.ndarray, ordinary: np.ndarray) -> bool:
+    """Whether ordinary observations bring out what these did. A squashed action may saturate."""
+    if spec.dtype.kind != "f":
+        return bool(np.isin(actions, ordinary).all())
+    return bool(np.ptp(ordinary) > 1e-3 * min(np.ptp([*actions, *ordinary]), 1))
+
+
+def _chance_of_so_few(successes: int, trials: int, chance: float) -> float:
+    """Chernoff's bound on the lower tail of a binomial."""
+    share = successes / trials
+    if share >= chance:
+        return 1
+    if chance == 1:
+        return 0
+    pairs = ((share, chance), (1 - share, 1 - chance))
+    return math.exp(-trials * sum(p * math.log(p / q) for p, q in pairs if p))

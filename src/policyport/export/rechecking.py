@@ -6,7 +6,8 @@ from typing import Any
 
 from policyport.errors import InputError, VerificationError
 from policyport.export.checking import Check
-from policyport.export.report import Report, make_report
+from policyport.export.converting import engines_of
+from policyport.export.report import Report, make_report, with_file_facts
 from policyport.export.serving import verify_version
 from policyport.export.upgrading import verify_upgrade
 from policyport.loading.upgrade_record import is_upgraded
@@ -42,10 +43,10 @@ def recheck(
     try:
         check = Check(source, manifest, observations, env, min_agreement, seed)
         if isinstance(export, ServingBackend):
-            format, verification = "serving", verify_version(check, export)
+            format, verification = "serving", verify_version(check, location)
         else:
             format = location.path.suffix.lower()[1:]
-            verification = check.run(export, export.file_engine)
+            verification = check.run(export, engines_of(export))
     except VerificationError as error:
         if manifest.fingerprint == source.model.fingerprint():
             raise
@@ -53,7 +54,10 @@ def recheck(
             f"{error}\nIts manifest names another policy or other weights (train step "
             f"{manifest.train_step}; the source's is {source.train_step()}). Try --checkpoint."
         ) from error
-    return _as_given(make_report(location.path, format, source, manifest, verification), location)
+    report = make_report(location.path, format, source, manifest, verification)
+    if isinstance(export, FileBackend):
+        report = with_file_facts(report, export.file_engine)
+    return _as_given(report, location)
 
 
 def _as_given(report: Report, location: Location) -> Report:

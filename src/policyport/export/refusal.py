@@ -10,7 +10,7 @@ def cannot_lower(
     target: str, ops: Collection[str], graph: Graph, detail: str = ""
 ) -> UnsupportedError:
     """`ops` are TensorFlow's names where those are known, or else the target's."""
-    origins = {n.op: n.origin for n in walk_with_bodies(graph.outputs.values()) if n.origin}
+    origins = {n.op: n.origin for n in walk_with_bodies(graph.results) if n.origin}
     lines = [f"  {op}, from {origins[op]!r}" if op in origins else f"  {op}" for op in sorted(ops)]
     cause = f"{target} cannot run this policy" + (
         ", which needs:" if ops else f": {detail[:400]!r}"

@@ -1,13 +1,17 @@
 """What an exporter tells its caller."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from policyport.array_spec import ArraySpec
-from policyport.export.verification import Verification
+from policyport.interface import FAILED_CHECK
 from policyport.manifest import Manifest
+from policyport.runtime.file_engine import FileEngine
 from policyport.runtime.saved_backend import SavedBackend
+from policyport.verification.exports import Verification
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Report:
     batch_size: int | None = None
     stochastic: bool | None = None
     ops: Mapping[str, int] = field(default_factory=dict)
+    oldest_runtime: str | None = None
+    """The first release of the runtime that has the versions of the ops that the file uses."""
     micro: Micro | None = None
     serving: Serving | None = None
 
@@ -75,3 +81,16 @@ def make_report(
         stochastic=manifest.stochastic,
         ops=dict(ops or {}),
     )
+
+
+def with_file_facts(
+    report: Report, engine: FileEngine, oldest_runtime: str | None = None
+) -> Report:
+    """With the tensors and types that the file really has, which a target may have narrowed."""
+    reported = {FAILED_CHECK: ArraySpec((), np.dtype("int32"))} if engine.manifest.checks else {}
+    dtypes = iter(engine.stored_dtypes)
+    inputs, outputs = (
+        {key: replace(spec, dtype=next(dtypes, spec.dtype)) for key, spec in specs.items()}
+        for specs in (report.inputs, report.outputs)
+    )
+    return replace(report, inputs=inputs, outputs=outputs | reported, oldest_runtime=oldest_runtime)

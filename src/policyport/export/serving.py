@@ -2,22 +2,22 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from policyport.export.checking import Check
 from policyport.export.plan import plan_export
 from policyport.export.publish import Version
 from policyport.export.report import Report, make_report
+from policyport.export.served import Served
 from policyport.export.serving_files import describe_serving, write_serving_files
-from policyport.export.serving_model import save_for_serving
-from policyport.export.verification import Verification, mismatch
-from policyport.loading.model import load_model
+from policyport.export.serving_model import kept_signatures, save_for_serving
 from policyport.manifest import SERVING_FILE, Manifest
 from policyport.runtime.saved_backend import SavedBackend
-from policyport.runtime.serving_backend import ServingBackend
-from policyport.source.locate import locate
+from policyport.source.locate import Location, locate
+from policyport.verification.exports import Verification
+from policyport.verification.judge import mismatch
+from policyport.verification.signatures import compare_signature
 
 
 @dataclass(frozen=True)
@@ -50,21 +50,27 @@ def write_version(
     sizes = [plan.manifest.batch_size] if plan.manifest.batch_size else [1, 8]
     batches = [check.first_step(rows) for rows in sizes]
     write_serving_files(version, plan.manifest, batches)
-    served = ServingBackend(load_model(locate(version.draft), "saved", trust=source.model.trusted))
     ops = Counter(n.op for n in plan.graph.nodes if n.op not in ("Const", "Input", "Weight"))
-    return Written(plan.manifest, verify_version(check, served), ops)
+    return Written(plan.manifest, verify_version(check, locate(version.draft)), ops)
 
 
-def verify_version(check: Check, served: ServingBackend) -> Verification:
-    verification = check.run(served, served.original_engine())
-    # The original signatures read the variables, even where the step holds constants.
-    held = served.weights.arrays.values()
-    for key in {node.attrs["key"] for node in check.reference.graph.nodes if node.op == "Weight"}:
-        wanted = check.source.weights.arrays[key]
-        if not any(
-            np.array_equal(wanted, array, wanted.dtype.kind == "f")
-            for array in held
-            if array.dtype == wanted.dtype
+def verify_version(check: Check, location: Location) -> Verification:
+    source, served = check.source, Served(location.plain_path, check.manifest)
+    verification = check.run(None, [served])
+    keys = source.step.convention.signature_keys
+    inputs = check.first_step(source.batch_size or 3)
+    known = {key: inputs[name] for name, key in keys.items() if name in source.interface.inputs}
+    step, writes = (
+        source.step.on_copies(source.weights.arrays),
+        bool(check.derivation.stochastic.writes),
+    )
+    for key, signature in kept_signatures(source.model, check.manifest).items():
+        if (
+            key not in served.signatures
+            or set(served.signatures[key].inputs) != signature.inputs.keys()
         ):
-            raise mismatch(f"Its variables/ lacks the source's weights {key!r}.")
+            raise mismatch(f"It lacks the source's signature {key!r}, or its inputs differ.")
+        if signature.outputs:
+            call = partial(served.call, key)
+            compare_signature(step, signature, call, known if key == "action" else {}, writes)
     return verification

@@ -15,8 +15,8 @@ from google.protobuf import text_format
 from tensorflow_serving.apis import prediction_log_pb2
 from tensorflow_serving.config import model_server_config_pb2
 
+from policyport.engine import Batch
 from policyport.export.publish import Version
-from policyport.export.reference import Batch
 from policyport.export.report import Serving
 from policyport.loading.scope import writing_files
 from policyport.manifest import Manifest

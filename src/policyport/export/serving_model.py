@@ -16,9 +16,10 @@ from policyport.loading.argument_names import safe_keywords
 from policyport.loading.model import Model
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.scope import eager_on_cpu, writing_files
-from policyport.source.functions import signatures
-from policyport.source.locate import Location
+from policyport.manifest import Manifest
+from policyport.source.functions import SavedFunction, signatures
 from policyport.source.protos import SavedModel
+from policyport.source.scratch import Scratch, is_literal, mirror
 from policyport.source.structures import Opaque
 
 Tensors = dict[str, tf.Tensor]
@@ -27,14 +28,18 @@ _MOST_FROZEN_BYTES = 2**22
 """Constants halve a small step's time, but are a second copy beside the variables."""
 
 
-def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
-    kept = {
-        key: signature.key_order
+def kept_signatures(model: Model, manifest: Manifest) -> dict[str, SavedFunction]:
+    return {
+        key: signature
         for key, signature in signatures(model.scan).items()
         if signature.name
-        and key != plan.manifest.signature
+        and key != manifest.signature
         and Opaque(is_composite=True) not in nests.leaves((signature.inputs, signature.outputs))
     }
+
+
+def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
+    kept = {key: each.key_order for key, each in kept_signatures(model, plan.manifest).items()}
     # A new root, since the old one's functions hold the type specs that nobody else can read.
     root = tf.Module()
     root.weights = list(model.variables.values())
@@ -45,8 +50,11 @@ def save_for_serving(model: Model, plan: Plan, folder: Path) -> None:
     with eager_on_cpu(), quiet_tensorflow():
         functions = {key: _original(model.root.signatures[key], kept[key]) for key in kept}
         functions[plan.manifest.signature] = _step(model, plan)
+        scratch = None if is_literal(folder.absolute()) else Scratch()
         with writing_files():
-            tf.saved_model.save(root, str(Location(folder, str(folder)).plain_path), functions)
+            tf.saved_model.save(root, str(scratch.path if scratch else folder), functions)
+    if scratch:
+        mirror(scratch.path.iterdir(), folder)
     _finish(folder, {**kept, plan.manifest.signature: plan.graph.inputs})
 
 
@@ -61,17 +69,19 @@ def _original(function: Any, keys: Sequence[str]) -> Any:
 def _step(model: Model, plan: Plan) -> Any:
     graph, output_specs = plan.graph, plan.manifest.interface.outputs
     if sum(weight.nbytes for weight in plan.weights.values()) <= _MOST_FROZEN_BYTES:
-        graph = streamline(freeze(graph, plan.weights), {})
-    emitted = Emitted(graph, graph.outputs.values())
+        graph = streamline(freeze(graph, plan.weights))
+    emitted = Emitted(graph, graph.results)
 
     def step(inputs: Tensors) -> Tensors:
         fed = {emitted.inputs[n]: tf.cast(inputs[n], s.dtype) for n, s in graph.inputs.items()}
         for node in emitted.fed:
             fed[emitted.name(node.output)] = model.variables[node.attrs["key"]].value()
-        wanted = [emitted.name(tensor) for tensor in graph.outputs.values()]
+        wanted = [emitted.name(tensor) for tensor in graph.results]
         results = tf.graph_util.import_graph_def(emitted.graph_def, fed, wanted, name=_SCOPE)
+        for message, holds in zip(graph.checks, results[len(output_specs) :], strict=True):
+            tf.raw_ops.Assert(condition=holds, data=[message])
         outputs = {}
-        for (name, spec), tensor in zip(output_specs.items(), results, strict=True):
+        for (name, spec), tensor in zip(output_specs.items(), results, strict=False):
             outputs[name] = tf.identity(tf.cast(tensor, SERVED_TYPES.get(spec.dtype, spec.dtype)))
             outputs[name].set_shape((graph.batch_size, *spec.shape))
         return outputs

@@ -10,7 +10,7 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 from policyport import tf_private
-from policyport.export.reference import Batch
+from policyport.engine import Batch
 from policyport.export.refusal import cannot_lower
 from policyport.flatbuffer import operator_name, pack, set_seeds, unpack
 from policyport.graph.emitting import Emitted
@@ -47,6 +47,8 @@ def to_tflite_model(
     converter.exclude_conversion_metadata = True
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        # With a scale for each channel, Micro before autumn 2024 gives wrong actions in silence.
+        tf_private.quantize_dense_layers_per_tensor(converter)
     if quantize == "float16":
         converter.target_spec.supported_types = [tf.float16]
     if quantize == "int8":
@@ -93,13 +95,20 @@ def to_tflite_file(model: schema.ModelT, manifest: Manifest) -> bytes:
             main.tensors[entry.tensorIndex].name = entry.name
         return maps
 
-    outputs = label(manifest.outputs.values(), main.outputs)
+    outputs = label(manifest.output_keys.values(), main.outputs)
     inputs = label(manifest.inputs.values(), main.inputs)
     model.signatureDefs = [schema.SignatureDefT(inputs, outputs, manifest.signature, 0)]
     model.buffers.append(schema.BufferT(np.frombuffer(manifest.to_json().encode(), np.uint8)))
     entry = schema.MetadataT(METADATA_KEY, len(model.buffers) - 1)
     model.metadata = [*(model.metadata or ()), entry]
     return pack(model)
+
+
+def oldest_runtime(model: schema.ModelT) -> str | None:
+    """As the converter worked it out from the versions of the ops."""
+    entries = (entry for entry in model.metadata if entry.name == b"min_runtime_version")
+    version = next((bytes(model.buffers[e.buffer].data).rstrip(b"\0") for e in entries), b"")
+    return f"TensorFlow Lite {version.decode()}" if version else None
 
 
 def count_ops(model: schema.ModelT) -> Counter[str]:

@@ -7,7 +7,6 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 from policyport.errors import UnsupportedError
-from policyport.export.verification import Verification, mismatch
 from policyport.loading.model import load_model
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.scope import eager_on_cpu
@@ -15,6 +14,8 @@ from policyport.loading.upgrading import write_upgraded
 from policyport.runtime.saved_backend import SavedBackend
 from policyport.source import structures, tf_agents
 from policyport.source.locate import Location, locate
+from policyport.verification.exports import Verification
+from policyport.verification.judge import mismatch
 
 
 def write_upgrade(source: SavedBackend, folder: Path) -> Verification:

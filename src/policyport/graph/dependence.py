@@ -1,90 +1,67 @@
-"""Which tensors can change from one step to the next, at a given batch size."""
+"""What each tensor's values depend on."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from enum import Flag, auto
 
-from policyport.graph.ir import Graph, Node, Tensor, walk
-from policyport.graph.ops import input_names
-from policyport.tf_private import op_definition
+from policyport.graph.ir import Analysis, Graph, Node, walk
 
-_READ_ONLY_SHAPES = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
-
-# Ops whose output's shape follows the values of their input.
-_DATA_SHAPED = (
-    *("Where", "Unique", "ListDiff", "DynamicPartition", "DynamicStitch", "Segment", "Bincount"),
-    *("Sparse", "Ragged", "StringSplit", "StringNGrams", "Unicode", "Decode", "NonMaxSuppression"),
-    *("TensorList", "EmptyTensorList", "Parse", "PyFunc", "EagerPyFunc"),
-)
-# What TensorFlow's op definitions call the inputs whose values set a shape.
-_SHAPE_ARGUMENTS = {
-    *("shape", "dims", "multiples", "size", "size_splits", "paddings", "crops", "block_shape"),
-    *("begin", "end", "strides", "start", "stop", "limit", "delta", "num", "k", "depth"),
-    *("axis", "dim", "dimension", "reduction_indices", "perm", "split_dim", "concat_dim"),
-    *("num_segments", "num_samples", "num_rows", "num_cols", "output_shape", "input_sizes"),
-}
+_SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank")
 
 
-@dataclass(frozen=True)
-class Dependence:
-    varying: set[Tensor] = field(default_factory=set)
-    """Their values may depend on an input's values, a weight or a draw."""
-    unshaped: set[Tensor] = field(default_factory=set)
-    """So may their shapes."""
+class Source(Flag):
+    NONE = 0
+    INPUT = auto()
+    WEIGHT = auto()
+    WRITTEN = auto()
+    """A variable that the step also writes."""
+    DRAW = auto()
 
 
-def dependence(graph: Graph) -> Dependence:
-    """Errs on the side of varying."""
-    found = Dependence()
-    for node in graph.nodes:
-        if _shape_varies(node, graph, found):
-            found.unshaped.update(node.outputs)
-            found.varying.update(node.outputs)
-        elif node.op == "While" and not node.is_draw:
-            found.varying.update(
-                output
-                for index, output in enumerate(node.outputs)
-                if any(node.inputs[i] in found.varying for i in _loop_inputs_behind(node, index))
-            )
-        elif _value_varies(node, found):
-            found.varying.update(node.outputs)
-    return found
+def sources(written: Collection[str] = ()) -> Analysis[Source]:
+    """Errs on the side of more. The batch size is no source."""
+
+    def combine(node: Node, inputs: list[Source]) -> Source:
+        if node.op == "Input":
+            return Source.INPUT
+        if node.op == "Weight":
+            return Source.WRITTEN if node.attrs["key"] in written else Source.WEIGHT
+        found = Source.DRAW if node.is_draw else Source.NONE
+        for tensor, source in zip(node.inputs, inputs, strict=True):
+            if node.op not in _SHAPE_READERS or tensor.shape is None:
+                found |= source
+        return found
+
+    return Analysis(combine)
 
 
-def _shape_varies(node: Node, graph: Graph, found: Dependence) -> bool:
-    if node.op == "Input":
-        return None in graph.inputs[node.attrs["name"]].shape
-    if node.op == "While":
-        # Probing tells whether the loop keeps its shapes; its trip count may still be fixed.
-        return any(t in found.unshaped and t.dtype.name != "variant" for t in node.inputs)
-    if node.op.startswith(_DATA_SHAPED) or any(t in found.unshaped for t in node.inputs):
-        return True
-    if node.op == "If" and node.inputs[0] in found.varying:
-        shapes = node.attrs["output_shapes"]
-        return not shapes or any(s.rank is None or s.as_list()[1:].count(None) for s in shapes)
-    return any(
-        name in _SHAPE_ARGUMENTS and tensor in found.varying
-        for name, tensor in zip(input_names(node), node.inputs, strict=True)
-    )
-
-
-def _value_varies(node: Node, found: Dependence) -> bool:
-    if node.op in ("Input", "Weight") or node.is_draw:
-        return True
-    if node.op in _READ_ONLY_SHAPES:
-        return False
-    is_stateful = not node.bodies and op_definition(node.op).is_stateful
-    return is_stateful or any(tensor in found.varying for tensor in node.inputs)
-
-
-def _loop_inputs_behind(loop: Node, index: int) -> set[int]:
-    """The loop variables that one result depends on, through the body or the condition."""
-    updates = loop.bodies["body"].outputs
-    found: set[int] = set()
-    pending = {index} | _arguments_behind(loop.bodies["cond"].outputs[0])
+def remembered_keys(graph: Graph) -> list[str]:
+    """The written variables that some later step depends on. Others, such as counters, go."""
+    found: set[str] = set()
+    seen: set[Node] = set()
+    pending = [*graph.outputs.values(), *graph.checks.values()]
     while pending:
-        found.add(position := pending.pop())
-        pending |= _arguments_behind(updates[position]) - found
-    return found
+        nodes = list(walk(pending, seen))
+        seen.update(nodes)
+        read = {node.attrs["key"] for node in nodes if node.op == "Weight"} & graph.writes.keys()
+        pending = [graph.writes[key] for key in read - found]
+        found |= read
+    return sorted(found)
 
 
-def _arguments_behind(tensor: Tensor) -> set[int]:
-    return {node.attrs["index"] for node in walk([tensor]) if node.op == "Argument"}
+def random_results(graph: Graph) -> tuple[list[str], list[str]]:
+    """The names of the outputs, and the keys of the writes, that depend on a draw."""
+    source_of = sources()
+    outputs, writes = (
+        [name for name, tensor in group.items() if Source.DRAW in source_of(tensor)]
+        for group in (graph.outputs, graph.writes)
+    )
+    return outputs, writes
+
+
+def shares_draws(graph: Graph) -> bool:
+    """Whether one draw may serve several rows of a batch."""
+    draws = [node for node in graph.nodes if node.is_draw]
+    shapes = [None if n.op == "RandomShuffle" or n.bodies else n.output.shape for n in draws]
+    if graph.batch_size:
+        return graph.rows > 1 and any(shape is None or graph.rows not in shape for shape in shapes)
+    return any(shape is None or min(shape, default=0) >= 0 for shape in shapes)

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from policyport.graph.ir import Body, Graph, Node, Tensor, walk
-from policyport.graph.ops import output_groups
+from policyport.graph.ops import is_stateful, output_groups
 from policyport.tf_private import op_definition
 
 
@@ -64,19 +64,17 @@ class Emitted:
     def _fill(self, node_def: Any, node: Node, inputs: Iterable[str]) -> None:
         node_def.op = node.op
         node_def.input.extend(inputs)
-        attrs = node.attrs | {"dtype": node.dtypes[0]} if node.op == "Const" else node.attrs
-        for attr in op_definition(node.op).attr:
-            if attr.name in node.bodies:
-                node_def.attr[attr.name].func.name = self._function(node.bodies[attr.name])
-            else:
-                _encode_attr(node_def.attr[attr.name], attr.type, attrs[attr.name])
+        for name, value in encode_attrs(node).items():
+            node_def.attr[name].CopyFrom(value)
+        for name, body in node.bodies.items():
+            node_def.attr[name].func.name = self._function(body)
 
     def _function(self, body: Body) -> str:
         function = self.graph_def.library.function.add()
         signature = function.signature
         # TensorFlow keeps one library for the whole process.
         signature.name = f"body_{uuid.uuid4().hex[:12]}"
-        signature.is_stateful = any(node.is_draw for node in walk(body.outputs))
+        signature.is_stateful = any(map(is_stateful, walk(body.outputs)))
         # Distinct from an outer body's arguments, or tf2onnx mixes the two up.
         arguments = [self._new_name() for _ in body.dtypes]
         for argument, dtype in zip(arguments, body.dtypes, strict=True):
@@ -115,7 +113,15 @@ _ENCODERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _encode_attr(target: Any, attr_type: str, value: Any) -> None:
+def encode_attrs(node: Node) -> dict[str, Any]:
+    """All but its bodies, as `AttrValue`s."""
+    attrs = node.attrs | {"dtype": node.dtypes[0]} if node.op == "Const" else node.attrs
+    declared = (attr for attr in op_definition(node.op).attr if attr.name not in node.bodies)
+    return {attr.name: _encode_attr(attr.type, attrs[attr.name]) for attr in declared}
+
+
+def _encode_attr(attr_type: str, value: Any) -> Any:
+    target = tf.compat.v1.AttrValue()
     kind = attr_type.removeprefix("list(").removesuffix(")")
     field, encode = _FIELDS.get(kind, kind), _ENCODERS.get(kind, lambda item: item)
     if kind != attr_type:
@@ -125,3 +131,4 @@ def _encode_attr(target: Any, attr_type: str, value: Any) -> None:
         setattr(target, field, encode(value))
     else:
         getattr(target, field).CopyFrom(encode(value))
+    return target

@@ -11,6 +11,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from policyport.graph.elementary import horner, odd_series_near_zero
 from policyport.graph.ir import Tensor
 from policyport.graph.ops import op
 
@@ -35,6 +36,20 @@ def normal_quantile(p: Tensor) -> Tensor:
     return op("SelectV2", op("Less", p, 0.5), op("Neg", distance), distance)
 
 
+def erfc(x: Tensor) -> Tensor:
+    return op("Mul", normal_cdf(op("Mul", x, -math.sqrt(2))), 2)
+
+
+def erf(x: Tensor) -> Tensor:
+    terms = [2 / math.sqrt(math.pi) / n for n in (1, -3, 10, -42, 216)]
+    return odd_series_near_zero(x, terms, op("Sub", 1, erfc(x)))
+
+
+def erfinv(x: Tensor) -> Tensor:
+    """TensorFlow's own kernel loses small values in the same way."""
+    return op("Mul", normal_quantile(op("Mul", op("AddV2", x, 1), 0.5)), 0.5**0.5)
+
+
 def _tail_correction(t: float) -> float:
     distance = 3 / t - 3
     return math.log(math.erfc(distance / math.sqrt(2)) / 2 / t) + distance**2 / 2
@@ -47,11 +62,7 @@ def _quantile_correction(inverse_depth: float) -> float:
 
 def _polynomial(function: Callable[[float], float], low: float, high: float, x: Tensor) -> Tensor:
     centred = op("Mul", op("Sub", x, (low + high) / 2), 2 / (high - low))
-    *lower, second, highest = _fit(function, low, high)
-    result = op("AddV2", op("Mul", centred, highest), second)
-    for coefficient in reversed(lower):
-        result = op("AddV2", op("Mul", result, centred), coefficient)
-    return result
+    return horner(_fit(function, low, high), centred)
 
 
 @cache

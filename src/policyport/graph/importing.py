@@ -5,18 +5,31 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
-from policyport.graph.ir import Body, Node, Tensor, UntraceableError, walk
-from policyport.graph.ops import cast, const, decode_attr, make_node, op, output_groups
+from policyport.graph.ir import Node, Tensor, UntraceableError, walk
+from policyport.graph.ops import (
+    all_true,
+    argument,
+    cast,
+    const,
+    decode_attr,
+    make_conditional,
+    make_loop,
+    make_node,
+    op,
+    op_names,
+    output_groups,
+)
 from policyport.graph.sessions import evaluate
 
-_PASS_THROUGH = {
-    *("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot"),
-    *("CheckNumerics", "CheckNumericsV2", "EnsureShape", "PlaceholderWithDefault"),
-}
+_PASS_THROUGH = op_names(
+    "EnsureShape Identity IdentityN PlaceholderWithDefault PreventGradient Snapshot StopGradient"
+)
 _UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 _CONTROL_FLOW = {"If": "If", "StatelessIf": "If", "While": "While", "StatelessWhile": "While"}
+_LONGEST_MESSAGE = 200
 
 Branch: TypeAlias = tuple[tuple[Tensor, bool], ...]
 """Which arms of TF 1 conditionals a node lies in: each predicate, and the value it has there."""
@@ -29,7 +42,11 @@ class Importer:
         self._functions = functions
         self._in_body = in_body
         self._filled: dict[Tensor, Tensor] = {}
+        self._branch: Branch = ()
         self.written: dict[Tensor, Tensor] = {}
+        self.checks: dict[str, Tensor] = {}
+        self.generators: set[Tensor] = set()
+        """The variables of each `tf.random.Generator` that it draws from."""
 
     def read(
         self, node_defs: Sequence[Any], given: Mapping[str, Tensor], wanted: Sequence[str]
@@ -39,6 +56,7 @@ class Importer:
         offsets: dict[str, dict[str, int]] = {}
         branches: dict[str, Branch] = {}
         switches: dict[str, Tensor] = {}
+        callers_branch = self._branch
 
         def locate(reference: str) -> tuple[str, int]:
             # `node:1` in a graph, `node:output_group:1` in a function.
@@ -70,12 +88,10 @@ class Importer:
             elif node.op == "Merge" and len(inputs) == 2 and branches[name]:
                 *outer, (predicate, first_is_true) = arms[0]
                 choices = inputs if first_is_true else inputs[::-1]
-                tensors[name], branches[name] = [op("SelectV2", predicate, *choices)], tuple(outer)
+                tensors[name], branches[name] = [_either(predicate, *choices)], tuple(outer)
             else:
-                before = dict(self.written)
+                self._branch = callers_branch + branches[name]
                 tensors[name] = self._translate(node)
-                if branches[name] and self.written != before:
-                    raise UntraceableError(f"it writes a variable in a conditional, at {name!r}")
         return [tensor_at(reference) for reference in wanted]
 
     def _call(self, name: str, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -93,6 +109,12 @@ class Importer:
             case "Const":
                 return [const(attrs["value"])]
             case name if name in _PASS_THROUGH:
+                return list(inputs)
+            case "Assert":
+                self._require(op("Reshape", inputs[0], const([], tf.int32)), _message(node))
+                return []
+            case "CheckNumerics" | "CheckNumericsV2":
+                self._require(all_true(op("IsFinite", inputs[0])), _message(node))
                 return list(inputs)
             case "PartitionedCall" | "StatefulPartitionedCall":
                 return self._call(attrs["f"], inputs)
@@ -115,7 +137,8 @@ class Importer:
                 return self._write(node, inputs[1])
             case name if name in _UPDATES:
                 return self._write(node, op(_UPDATES[name], current[0], inputs[1]))
-            case "RngReadAndSkip":
+            case "RngReadAndSkip" if inputs[0].op == "Weight" or self._in_body:
+                self.generators.add(inputs[0])
                 # A `tf.random.Generator` would replay its saved stream in every process.
                 bounds = const(0, tf.int64), const(2**62, tf.int64)
                 return [op("RandomUniformInt", [3], *bounds)]
@@ -138,42 +161,78 @@ class Importer:
         return node.outputs
 
     def _write(self, node: Node, value: Tensor) -> list[Tensor]:
-        if self._in_body or node.inputs[0].op != "Weight":
+        if self._in_body or self._branch or node.inputs[0].op != "Weight":
             raise UntraceableError(f"it writes a variable in a loop or branch, at {node.origin!r}")
-        self.written[node.inputs[0]] = value
+        variable = node.inputs[0]
+        if node.attrs.get("validate_shape") and variable.shape is not None and value != variable:
+            # The op would fail on another shape, so this proves that the variable keeps its own.
+            shape = const(variable.shape, tf.int32)
+            self._require(
+                all_true(op("Equal", op("Shape", value), shape)),
+                f"{node.origin}: the shape differs",
+            )
+            value = op("Reshape", value, shape)
+        self.written[variable] = value
         return []
 
+    def _require(self, condition: Tensor, message: str) -> None:
+        for predicate, value in self._branch:
+            condition = op("SelectV2", predicate, *[condition, const(True)][:: 1 if value else -1])
+        earlier = self.checks.get(message)
+        self.checks[message] = op("LogicalAnd", earlier, condition) if earlier else condition
+
     def _control_flow(self, node: Node) -> list[Tensor]:
-        """Bodies get a variable's value in place of its handle."""
+        """Bodies get a variable's value in place of its handle, and return their checks."""
         is_loop = _CONTROL_FLOW[node.op] == "While"
-        leading, passed = ((), node.inputs) if is_loop else (node.inputs[:1], node.inputs[1:])
-        declared = node.attrs["T" if is_loop else "Tin"]
+        passed = node.inputs if is_loop else node.inputs[1:]
         values = [
             self.written.get(tensor, tensor) if dtype == tf.resource else tensor
-            for tensor, dtype in zip(passed, declared, strict=True)
+            for tensor, dtype in zip(passed, node.attrs["T" if is_loop else "Tin"], strict=True)
         ]
-        dtypes = tuple(tensor.dtype for tensor in values)
-        arguments = [
-            Node("Argument", (), {"index": index}, (dtype,)).output
-            for index, dtype in enumerate(dtypes)
-        ]
-        inner = Importer(self._functions, in_body=True)
-        names = ("cond", "body") if is_loop else ("then_branch", "else_branch")
-        attrs = {key: value for key, value in node.attrs.items() if key not in names}
-        attrs |= {"T": dtypes, "output_shapes": ()} if is_loop else {"Tin": dtypes}
-        result = make_node(_CONTROL_FLOW[node.op], [*leading, *values], attrs, node.origin)
-        result.bodies = {
-            name: Body(dtypes, tuple(inner._call(node.attrs[name], arguments))) for name in names
-        }
-        if not is_loop:
-            return result.outputs
-        updates = result.bodies["body"].outputs
-        return [
-            given if update == argument else output
-            for given, argument, update, output in zip(
-                passed, arguments, updates, result.outputs, strict=True
-            )
-        ]
+        arguments = [argument(index, value.dtype) for index, value in enumerate(values)]
+        results, checks = [], []
+        for name in ("cond", "body") if is_loop else ("then_branch", "else_branch"):
+            inner = Importer(self._functions, in_body=True)
+            results.append(inner._call(node.attrs[name], arguments))
+            checks.append(inner.checks)
+            self.generators |= {passed[t.node.attrs["index"]] for t in inner.generators}
+        messages = list(checks[0] | checks[1])
+        if is_loop:
+            if checks[0]:
+                raise UntraceableError(f"it asserts in a loop's condition, at {node.origin!r}")
+            for message in messages:
+                so_far = argument(len(results[1]), tf.bool)
+                results[1].append(op("LogicalAnd", so_far, checks[1][message]))
+            built = make_loop([*values, *(const(True) for _ in messages)], *results)
+            outputs = [
+                given if update == same else output
+                for given, same, update, output in zip(
+                    passed, arguments, results[1], built.outputs, strict=False
+                )
+            ]
+        else:
+            for result, own in zip(results, checks, strict=True):
+                result += [own.get(message) or const(True) for message in messages]
+            built = make_conditional(node.inputs[0], values, *results)
+            outputs = built.outputs[: len(node.dtypes)]
+        built.origin = node.origin
+        for message, holds in zip(messages, built.outputs[len(outputs) :], strict=True):
+            self._require(holds, message)
+        return outputs
+
+
+def _either(predicate: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    """No `SelectV2`, which would broadcast two arms of different shapes."""
+    arms = ([argument(index, if_true.dtype)] for index in range(2))
+    return make_conditional(predicate, [if_true, if_false], *arms).output
+
+
+def _message(check: Node) -> str:
+    """The op's name, and the texts that it would print."""
+    texts = [check.attrs.get("message", b""), *(tensor.value for tensor in check.inputs[1:])]
+    words = (text[()] if isinstance(text, np.ndarray) else text for text in texts)
+    said = b" ".join(word for word in words if isinstance(word, bytes)).decode(errors="replace")
+    return f"{check.origin}: {' '.join(said.split())}"[:_LONGEST_MESSAGE]
 
 
 def _fills_table_with_constants(node: Node) -> bool:

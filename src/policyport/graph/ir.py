@@ -1,14 +1,15 @@
 """The step graph: TensorFlow ops as pure dataflow, from named inputs to named outputs.
 
-There are no control edges, so whatever the outputs do not reach (assertions, logging) is gone.
+There are no control edges, so whatever no output, write or check depends on (logging) is gone.
 Besides TensorFlow's ops there are four sources: `Input` (by name), `Weight` (a variable's value
 before the step, by checkpoint key), `Table` (a lookup table's handle or contents) and `Argument`
-(of a loop's or branch's body). The new value of a variable that the step writes is an output.
+(of a loop's or branch's body).
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,8 +17,7 @@ import tensorflow as tf
 from policyport.array_spec import ArraySpec
 from policyport.errors import UnsupportedError
 
-WRITE = "write:"
-"""Before a checkpoint key, names the output that is that variable's new value."""
+T = TypeVar("T")
 
 ROWS = -1
 Shape: TypeAlias = tuple[int, ...]
@@ -51,9 +51,7 @@ class Node:
     @property
     def is_draw(self) -> bool:
         """Whether it draws fresh random numbers each time, itself or in a body."""
-        return "seed2" in self.attrs or any(
-            node.is_draw for body in self.bodies.values() for node in walk(body.outputs)
-        )
+        return "seed2" in self.attrs or any(body.draws for body in self.bodies.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +83,10 @@ class Body:
     dtypes: tuple[tf.DType, ...]
     outputs: tuple[Tensor, ...]
 
+    @cached_property
+    def draws(self) -> bool:
+        return any(node.is_draw for node in walk(self.outputs))
+
     def inline(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         def bind(node: Node) -> Tensor | None:
             return arguments[node.attrs["index"]] if node.op == "Argument" else None
@@ -101,10 +103,18 @@ class Graph:
     inputs: Mapping[str, ArraySpec]
     outputs: Mapping[str, Tensor]
     batch_size: int | None = None
+    writes: Mapping[str, Tensor] = field(default_factory=dict)
+    """The new value of each variable that the step writes, by checkpoint key."""
+    checks: Mapping[str, Tensor] = field(default_factory=dict)
+    """The policy's own assertions, by message. Each is a boolean scalar that must be true."""
+
+    @property
+    def results(self) -> list[Tensor]:
+        return [*self.outputs.values(), *self.writes.values(), *self.checks.values()]
 
     @property
     def nodes(self) -> list[Node]:
-        return list(walk(self.outputs.values()))
+        return list(walk(self.results))
 
     @property
     def rows(self) -> int:
@@ -116,12 +126,6 @@ class Graph:
         used = {node.attrs["name"] for node in self.nodes if node.op == "Input"}
         return [name for name in self.inputs if name in used]
 
-    @property
-    def writes(self) -> dict[str, Tensor]:
-        """The new value of each written variable, by checkpoint key."""
-        found = self.outputs.items()
-        return {name.removeprefix(WRITE): t for name, t in found if name.startswith(WRITE)}
-
     def input(self, name: str) -> Tensor:
         spec = self.inputs[name]
         shapes = {} if None in spec.shape else {0: (self.rows, *spec.shape)}
@@ -131,20 +135,30 @@ class Graph:
     def keeping(self, names: Iterable[str]) -> "Graph":
         return replace(self, outputs={name: self.outputs[name] for name in names})
 
-    def rewrite(self, rule: Rule, *, in_bodies: bool = False) -> "Graph":
-        tensors = rewrite_tensors(self.outputs.values(), rule, in_bodies=in_bodies)
-        return replace(self, outputs=dict(zip(self.outputs, tensors, strict=True)))
+    def rewrite(
+        self, rule: Rule, *, in_bodies: bool = False, only: Container[Node] | None = None
+    ) -> "Graph":
+        """`only` limits the rule to nodes that an analysis of this graph chose."""
+        return self.with_results(rewrite_tensors(self.results, rule, in_bodies, only))
+
+    def with_results(self, tensors: Iterable[Tensor]) -> "Graph":
+        remaining = iter(tensors)
+        outputs, writes, checks = (
+            {name: next(remaining) for name in group}
+            for group in (self.outputs, self.writes, self.checks)
+        )
+        return replace(self, outputs=outputs, writes=writes, checks=checks)
 
 
-def walk(tensors: Iterable[Tensor]) -> Iterator[Node]:
-    """Every node that `tensors` depend on, each after its inputs. Bodies are not entered."""
+def walk(tensors: Iterable[Tensor], known: Container[Node] = ()) -> Iterator[Node]:
+    """Every node that `tensors` depend on, each after its inputs, short of bodies and `known`."""
     seen: set[Node] = set()
     pending = [(tensor.node, False) for tensor in tensors][::-1]
     while pending:
         node, inputs_done = pending.pop()
         if inputs_done:
             yield node
-        elif node not in seen:
+        elif node not in seen and node not in known:
             seen.add(node)
             pending.append((node, True))
             pending.extend((tensor.node, False) for tensor in reversed(node.inputs))
@@ -157,6 +171,19 @@ def walk_with_bodies(tensors: Iterable[Tensor]) -> Iterator[Node]:
         yield node
 
 
+class Analysis(Generic[T]):
+    """Gives each node a finding, made from those of its inputs. Each is worked out once."""
+
+    def __init__(self, combine: Callable[[Node, list[T]], T]) -> None:
+        self._combine = combine
+        self._found: dict[Node, T] = {}
+
+    def __call__(self, tensor: Tensor) -> T:
+        for node in walk([tensor], self._found):
+            self._found[node] = self._combine(node, [self._found[t.node] for t in node.inputs])
+        return self._found[tensor.node]
+
+
 def descendants(tensors: Iterable[Tensor], is_source: Callable[[Node], bool]) -> set[Node]:
     """Among the nodes that `tensors` depend on: the sources, and all that depend on one."""
     found: set[Node] = set()
@@ -167,22 +194,24 @@ def descendants(tensors: Iterable[Tensor], is_source: Callable[[Node], bool]) ->
 
 
 def rewrite_tensors(
-    tensors: Iterable[Tensor], rule: Rule, *, in_bodies: bool = False
+    tensors: Iterable[Tensor],
+    rule: Rule,
+    in_bodies: bool = False,
+    only: Container[Node] | None = None,
 ) -> list[Tensor]:
     """Copies the graph behind `tensors` through `rule`. The original is left as it is."""
     tensors = list(tensors)
     replaced: dict[Node, Sequence[Tensor]] = {}
     for node in walk(tensors):
         inputs = tuple(replaced[tensor.node][tensor.index] for tensor in node.inputs)
-        copy = replace(node, inputs=inputs, shapes=dict(node.shapes))
+        bodies = node.bodies
         if in_bodies:
-            copy.bodies = {
-                name: replace(
-                    body, outputs=tuple(rewrite_tensors(body.outputs, rule, in_bodies=True))
-                )
-                for name, body in node.bodies.items()
+            bodies = {
+                name: Body(body.dtypes, tuple(rewrite_tensors(body.outputs, rule, True, only)))
+                for name, body in bodies.items()
             }
-        result = rule(copy)
+        copy = Node(node.op, inputs, node.attrs, node.dtypes, node.origin, bodies, {**node.shapes})
+        result = rule(copy) if only is None or node in only else None
         outputs = (
             copy.outputs if result is None else [result] if isinstance(result, Tensor) else result
         )

@@ -7,15 +7,43 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from policyport.graph.ir import Graph, Node, Shape, Tensor
+from policyport.graph.ir import Body, Graph, Node, Shape, Tensor, walk
 from policyport.tf_private import op_definition
 
+
+def op_names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # Ops that work on each element alone, broadcasting their inputs.
-ELEMENTWISE = frozenset(
-    """Abs Add AddV2 Cast Ceil Cos Div DivNoNan Equal Exp Floor FloorDiv FloorMod Greater
-    GreaterEqual Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul Neg
-    NotEqual Pow RealDiv Relu Round Rsqrt SelectV2 Sigmoid Sign Sin Softplus Sqrt Square
-    SquaredDifference Sub Tanh""".split()  # noqa: SIM905
+ELEMENTWISE = op_names(
+    """Abs Acos Acosh Add AddV2 Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Cast
+    Ceil Cos Cosh Digamma Div DivNoNan Elu Equal Erf Erfc Erfinv Exp Expm1 Floor FloorDiv FloorMod
+    Greater GreaterEqual Inv Invert IsFinite IsInf IsNan LeakyRelu LeftShift Less LessEqual Lgamma
+    Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mod Mul MulNoNan Ndtri Neg NotEqual
+    Pow RealDiv Reciprocal Relu Relu6 RightShift Rint Round Rsqrt SelectV2 Selu Sigmoid Sign Sin
+    Sinh Softplus Softsign Sqrt Square SquaredDifference Sub Tan Tanh TruncateDiv TruncateMod Xdivy
+    Xlog1py Xlogy"""
+)
+REDUCTIONS = op_names("All Any EuclideanNorm Max Mean Min Prod Sum")
+# Ops that only copy elements, and the inputs that they copy from. The others say where to.
+MOVING = {
+    **dict.fromkeys(
+        op_names(
+            """BroadcastTo ExpandDims GatherV2 Reshape ReverseV2 Slice SplitV Squeeze StridedSlice
+            Tile Transpose Unpack"""
+        ),
+        slice(1),
+    ),
+    **dict.fromkeys(("Fill", "Select", "SelectV2", "Split"), slice(1, None)),
+    "ConcatV2": slice(-1),
+    "Pack": slice(None),
+}
+# Ops on images or sequences that treat each entry of the first axis alone.
+SPATIAL = op_names(
+    """AvgPool AvgPool3D Conv2D Conv3D DepthToSpace DepthwiseConv2dNative ExtractImagePatches
+    MaxPool MaxPool3D MaxPoolV2 ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor
+    SpaceToDepth"""
 )
 
 
@@ -33,19 +61,19 @@ def const(value: Any, dtype: tf.DType | None = None) -> Tensor:
 def op(name: str, *arguments: Any, **attrs: Any) -> Tensor:
     """`op("Mul", x, 2)`: a Python value takes the type of the tensors that it must match."""
     declared = list(zip(op_definition(name).input_arg, arguments, strict=True))
-    for argument, given in declared:
-        first = given[0] if argument.number_attr else given
-        if argument.type_attr and isinstance(first, Tensor):
-            attrs[argument.type_attr] = first.dtype
+    for formal, given in declared:
+        first = given[0] if formal.number_attr else given
+        if formal.type_attr and isinstance(first, Tensor):
+            attrs[formal.type_attr] = first.dtype
     inputs: list[Tensor] = []
-    for argument, given in declared:
-        dtype = tf.as_dtype(argument.type) if argument.type else attrs.get(argument.type_attr)
-        items = given if argument.number_attr else [given]
+    for formal, given in declared:
+        dtype = tf.as_dtype(formal.type) if formal.type else attrs.get(formal.type_attr)
+        items = given if formal.number_attr else [given]
         inputs += [item if isinstance(item, Tensor) else const(item, dtype) for item in items]
-        if argument.type_attr:
-            attrs[argument.type_attr] = inputs[-1].dtype
-        if argument.number_attr:
-            attrs[argument.number_attr] = len(items)
+        if formal.type_attr:
+            attrs[formal.type_attr] = inputs[-1].dtype
+        if formal.number_attr:
+            attrs[formal.number_attr] = len(items)
     return make_node(name, inputs, attrs).output
 
 
@@ -55,9 +83,39 @@ def make_node(name: str, inputs: Sequence[Tensor], attrs: dict[str, Any], origin
     return Node(name, tuple(inputs), attrs, dtypes, origin)
 
 
+def argument(index: int, dtype: tf.DType) -> Tensor:
+    return Node("Argument", (), {"index": index}, (dtype,)).output
+
+
+def make_loop(values: Sequence[Tensor], condition: list[Tensor], updates: list[Tensor]) -> Node:
+    dtypes = tuple(value.dtype for value in values)
+    node = make_node("While", values, {"T": dtypes})
+    node.bodies = {"cond": Body(dtypes, tuple(condition)), "body": Body(dtypes, tuple(updates))}
+    return node
+
+
+def make_conditional(
+    predicate: Tensor, values: Sequence[Tensor], if_true: list[Tensor], if_false: list[Tensor]
+) -> Node:
+    dtypes = tuple(value.dtype for value in values)
+    attrs = {"Tcond": predicate.dtype, "Tin": dtypes, "Tout": tuple(t.dtype for t in if_true)}
+    node = make_node("If", [predicate, *values], attrs)
+    arms = {"then_branch": if_true, "else_branch": if_false}
+    node.bodies = {name: Body(dtypes, tuple(results)) for name, results in arms.items()}
+    return node
+
+
 def output_groups(name: str, attrs: dict[str, Any]) -> dict[str, list[tf.DType]]:
     """An op's outputs are named lists of tensors; this gives the dtypes in each."""
     return {group.name: _dtypes(group, attrs) for group in op_definition(name).output_arg}
+
+
+def is_stateful(node: Node) -> bool:
+    """Whether it may answer differently for the same inputs, as a draw or a clock does."""
+    if node.bodies:
+        return any(is_stateful(n) for body in node.bodies.values() for n in walk(body.outputs))
+    definition = op_definition(node.op)
+    return definition is not None and definition.is_stateful
 
 
 def input_names(node: Node) -> list[str]:
@@ -148,3 +206,7 @@ def uniform_value(tensor: Tensor) -> Any:
     if value is None or value.size == 0 or value.flat[0] != value.flat[-1]:
         return None
     return value.flat[0] if np.all(value == value.flat[0]) else None
+
+
+def all_true(tensor: Tensor) -> Tensor:
+    return op("All", op("Reshape", tensor, [-1]), 0)

@@ -10,14 +10,19 @@ from policyport.graph.ir import Graph, Tensor, UntraceableError
 from policyport.tf_private import session_callable
 
 
-def open_session(graph_def: Any, device: str = "CPU") -> tf.compat.v1.Session:
-    on_cpu = device == "CPU"
+def session_config(on_cpu: bool = True) -> Any:
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
-    config.gpu_options.allow_growth = True
+    # Without a pool of its own, the first session would size the one that all later ones share.
+    config.session_inter_op_thread_pool.add(num_threads=1, global_name="policyport")
     if on_cpu:
         config.device_count["GPU"] = 0
-        # Ops run on the caller's thread: waking a pool costs more than a small network does.
-        config.inter_op_parallelism_threads = -1
+    return config
+
+
+def open_session(graph_def: Any, device: str = "CPU") -> tf.compat.v1.Session:
+    on_cpu = device == "CPU"
+    config = session_config(on_cpu)
+    if on_cpu:
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         # The graph is folded already, and Grappler's oneDNN kernels take longer to start.
         config.graph_options.rewrite_options.disable_meta_optimizer = True

@@ -13,10 +13,10 @@ from policyport import nests, tf_private
 from policyport.array_spec import ArraySpec
 from policyport.errors import SourceError
 from policyport.graph.importing import Importer
-from policyport.graph.ir import WRITE, Graph, Node, Tensor
+from policyport.graph.ir import Graph, Node, Tensor, UntraceableError
 from policyport.graph.ops import const
-from policyport.graph.passes.reseed import unchain_seeds
-from policyport.interface import Interface, name_outputs
+from policyport.graph.passes.fold_shapes import fold_shapes
+from policyport.interface import Interface, name_outputs, numbered
 from policyport.loading.model import Model
 from policyport.loading.scope import eager_on_cpu
 from policyport.loading.versions import require_tfp
@@ -38,13 +38,17 @@ class Step:
 
     model: Model
     convention: Convention
+    interface: Interface
+    variables: Mapping[str, tf.Variable]
+    """Those that the functions read and write: the model's own, or stand-ins."""
 
-    @cached_property
-    def interface(self) -> Interface:
-        """The convention's, completed by a trial step where the files leave an output open."""
-        known = self.convention.interface
-        if all(isinstance(s, ArraySpec) for s in known.outputs.values()):
-            return known
+    @classmethod
+    def of(cls, model: Model, convention: Convention) -> "Step":
+        """Where the files leave an output open, a trial step completes the interface."""
+        known = convention.interface
+        step = cls(model, convention, known, model.variables)
+        if all(isinstance(spec, ArraySpec) for spec in known.outputs.values()):
+            return step
 
         def describe(tensor: tf.Tensor) -> ArraySpec:
             return ArraySpec(tuple(tensor.shape[1:]), np.dtype(tensor.dtype.as_numpy_dtype))
@@ -53,12 +57,32 @@ class Step:
             is_open = any(isinstance(leaf, Opaque) for leaf in nests.leaves(specs))
             return nests.map_leaves(describe, tensors) if is_open else specs
 
-        with eager_on_cpu(), self._blaming_the_model((*_MISFITS, tf.errors.OpError)):
-            rows, rng = self.convention.batch_size or 1, np.random.default_rng(0)
+        errors = (*_MISFITS, tf.errors.OpError)
+        with eager_on_cpu(), model.sparing_tables(), step._blaming_the_model(errors):
+            rows, rng = convention.batch_size or 1, np.random.default_rng(0)
             inputs = {name: tf.constant(s.draw(rows, rng)) for name, s in known.inputs.items()}
-            step = self._act(inputs)
-            action, info = complete(known.action, step.action), complete(known.info, step.info)
-        return replace(known, action=action, info=info)
+            trial = step.on_copies(model.variables)._act(inputs)
+            action, info = complete(known.action, trial.action), complete(known.info, trial.info)
+        return replace(step, interface=replace(known, action=action, info=info))
+
+    def on_copies(self, values: Mapping[str, Any]) -> "Step":
+        """The same functions on variables of their own, so that they leave no trace."""
+        with eager_on_cpu():
+            copies = {
+                key: tf.Variable(values[key], False, dtype=own.dtype, shape=own.shape)
+                for key, own in self.model.variables.items()
+            }
+        return replace(self, variables=copies)
+
+    def call(self, function: SavedFunction, arguments: list[tf.Tensor]) -> Nest:
+        """Calls any of the model's functions, on flat arguments."""
+        concrete = self._concrete(function)
+        captured = [self._handles.get(id(tensor), tensor) for tensor in concrete.captured_inputs]
+        return tf_private.call_flat(concrete, arguments, captured)
+
+    @cached_property
+    def _handles(self) -> dict[int, tf.Tensor]:
+        return {id(v.handle): self.variables[key].handle for key, v in self.model.variables.items()}
 
     @property
     def draws_from_distribution(self) -> bool:
@@ -78,16 +102,17 @@ class Step:
         require_tfp()
         return working_distributions(self._call(self.convention.distribution, inputs))
 
-    def initial_state(self) -> list[np.ndarray]:
-        """One row of each leaf."""
-        specs, function = nests.leaves(self.interface.state), self.convention.initial_state
-        if function is None or not specs:
-            return [spec.filled(1) for spec in specs]
-        with eager_on_cpu():
-            concrete = self._concrete(function)
-            rows = [tf.ones_like(0, t.dtype) for t in concrete.inputs[: len(function.flat_inputs)]]
-            state = self._batched(tf_private.call_flat(concrete, rows))
-            return [leaf.numpy()[:1] for leaf in nests.leaves(state)]
+    def initial_state(self, inputs: Tensors) -> dict[str, tf.Tensor]:
+        """For as many rows as `inputs` has."""
+        function, rows = self.convention.initial_state, _rows(inputs)
+        assert function
+        placeholders = self._concrete(function).inputs[: len(function.flat_inputs)]
+        state = self._batched(self.call(function, [tf.cast(rows, t.dtype) for t in placeholders]))
+        # A function without the argument gives the batch that it was saved for.
+        return {
+            name: leaf if placeholders else tf.gather(leaf, tf.range(rows) % tf.shape(leaf)[0])
+            for name, leaf in numbered("state", state).items()
+        }
 
     def _act(self, inputs: Tensors) -> PolicyStep:
         if self.draws_from_distribution:
@@ -108,19 +133,22 @@ class Step:
         return nests.map_leaves(lambda tensor: tensor[None], nest)
 
     def _call(self, function: SavedFunction, inputs: Tensors) -> PolicyStep:
-        rows = tf.shape(next(iter(inputs.values())))[0]
-
         def argument(source: str | Constant, spec: Any) -> tf.Tensor:
             if isinstance(source, Constant):
-                shape = [rows if size is None else size for size in spec.shape]
+                shape = [_rows(inputs) if size is None else size for size in spec.shape]
                 return tf.fill(shape, tf.constant(source.value, spec.dtype))
             tensor = tf.cast(inputs[source], spec.dtype)
             return tensor if self.convention.has_batch_axis else tensor[0]
 
         with self._blaming_the_model():
-            concrete = self._concrete(function)
             arguments = list(map(argument, self.convention.arguments, function.flat_inputs))
-            return self.convention.split(tf_private.call_flat(concrete, arguments))
+            held = [self.variables[key] for key in self.convention.state_variables]
+            before = _exchange(held, [inputs[f"state_{index}"] for index in range(len(held))])
+            try:
+                step = self.convention.split(self.call(function, arguments))
+            finally:
+                after = _exchange(held, before)
+            return step._replace(state=after) if held else step
 
     @contextmanager
     def _blaming_the_model(self, errors: tuple[type[Exception], ...] = _MISFITS) -> Iterator[None]:
@@ -139,38 +167,73 @@ class Step:
         return getattr(restored, "concrete_functions", [restored])[function.trace]
 
 
-def trace(step: Step, function: Callable[[Tensors], Tensors]) -> Graph:
-    """The graph of `step.act` or `step.mode`.
+def _rows(inputs: Tensors) -> tf.Tensor:
+    return tf.shape(next(iter(inputs.values())))[0]
+
+
+def _exchange(variables: list[tf.Variable], values: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Assigns the values, and returns those that they replace."""
+    before = [variable.read_value() for variable in variables]
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value, read_value=False)
+    return before
+
+
+def trace(model: Model, function: Callable[[Tensors], Tensors], empty: Graph) -> Graph:
+    """The graph of one of `Step`'s functions. `empty` has its inputs and batch size.
 
     Raises:
         UntraceableError: it is not pure dataflow.
     """
-    graph = Graph(step.interface.inputs, {}, step.convention.batch_size)
-    specs = [tf.TensorSpec((graph.batch_size, *s.shape), s.dtype) for s in graph.inputs.values()]
+    specs = [tf.TensorSpec((empty.batch_size, *s.shape), s.dtype) for s in empty.inputs.values()]
+    keys = {id(variable.handle): key for key, variable in model.variables.items()}
     with eager_on_cpu():
         concrete = tf.function(
-            lambda *tensors: function(dict(zip(graph.inputs, tensors, strict=True))),
+            lambda *tensors: function(dict(zip(empty.inputs, tensors, strict=True))),
             autograph=False,
         ).get_concrete_function(*specs)
-        captured = [_captured(step.model, tensor) for tensor in concrete.captured_inputs]
+        captured = [_captured(model, keys.get(id(t)), t) for t in concrete.captured_inputs]
     graph_def = concrete.graph.as_graph_def()
-    sources = [*map(graph.input, graph.inputs), *captured]
+    sources = [*map(empty.input, empty.inputs), *captured]
     importer = Importer({f.signature.name: f for f in graph_def.library.function})
     tensors = importer.read(
         graph_def.node,
         {given.op.name: source for given, source in zip(concrete.inputs, sources, strict=True)},
         [tensor.name for tensor in concrete.outputs],
     )
-    outputs = dict(zip(sorted(concrete.structured_outputs), tensors, strict=True))
-    outputs |= {WRITE + old.node.attrs["key"]: new for old, new in importer.written.items()}
-    return unchain_seeds(replace(graph, outputs=outputs))
+    if not importer.generators.isdisjoint(importer.written):
+        raise UntraceableError("it resets a `tf.random.Generator`")
+    graph = replace(
+        empty,
+        outputs=dict(zip(sorted(concrete.structured_outputs), tensors, strict=True)),
+        writes={old.node.attrs["key"]: new for old, new in importer.written.items() if new != old},
+        checks=importer.checks,
+    )
+    return _with_lasting_shapes(graph)
 
 
-def _captured(model: Model, tensor: tf.Tensor) -> Tensor:
+def _with_lasting_shapes(graph: Graph) -> Graph:
+    """A written variable has its declared shape only if each step is proved to keep it."""
+    while graph.writes:
+        updates = fold_shapes(replace(graph, outputs={}, checks={})).writes
+        changing = {
+            node
+            for node in graph.nodes
+            if node.op == "Weight" and node.shapes and node.attrs["key"] in updates
+            if updates[node.attrs["key"]].shape != node.output.shape
+        }
+        if not changing:
+            break
+        for node in changing:
+            node.shapes.clear()
+    return graph
+
+
+def _captured(model: Model, key: str | None, tensor: tf.Tensor) -> Tensor:
     if tensor.dtype != tf.resource:
         return const(np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype))
-    for key, variable in model.variables.items():
-        if variable.handle is tensor:
-            shapes = {0: tuple(variable.shape)} if variable.shape.is_fully_defined() else {}
-            return Node("Weight", (), {"key": key}, (variable.dtype,), key, shapes=shapes).output
-    return Node("Table", (), {"handle": tensor}, (tf.resource,)).output
+    if key is None:
+        return Node("Table", (), {"handle": tensor}, (tf.resource,)).output
+    variable = model.variables[key]
+    shapes = {0: tuple(variable.shape)} if variable.shape.is_fully_defined() else {}
+    return Node("Weight", (), {"key": key}, (variable.dtype,), key, shapes=shapes).output

@@ -190,7 +190,7 @@ def _add_manifest(found: Inspection, manifest: Manifest) -> None:
     found.stochastic, found.options = manifest.stochastic, manifest.options
     found.weights, found.train_step = "exported", manifest.train_step
     found.metadata = manifest.metadata
-    keys = Signature(tuple(manifest.inputs.values()), tuple(manifest.outputs.values()))
+    keys = Signature(tuple(manifest.inputs.values()), tuple(manifest.output_keys.values()))
     found.signatures = {**found.signatures, manifest.signature: keys}
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from policyport.loading.argument_names import NAME_REPAIRS
 from policyport.source.protos import MetaGraphDef
 from policyport.source.scan import Scan
+from policyport.source.scratch import is_literal
 from policyport.specs.resolution import describe
 
 # Packages put their ops in a namespace, as in `Addons>Gelu`. Reverb does not.
@@ -24,5 +25,5 @@ def plain_load_failures(scan: Scan) -> Iterator[str]:
     copy = MetaGraphDef(object_graph_def=scan.meta_graph.object_graph_def)
     if any(repair(copy) for repair in NAME_REPAIRS):
         yield "Today's TensorFlow refuses some of its argument names, or mixes them up."
-    if scan.location.plain_path != scan.location.path:
+    if not is_literal(scan.location.path):
         yield "TensorFlow does not take its path literally."

@@ -5,6 +5,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from policyport.errors import SourceError
@@ -12,8 +13,8 @@ from policyport.loading.reference_variables import HANDLE_SUFFIX
 from policyport.loading.scope import eager_on_cpu, writing_files
 from policyport.source.bundle import Bundle
 from policyport.source.checkpoints import Weights
-from policyport.source.locate import Location
 from policyport.source.scan import Scan
+from policyport.source.scratch import Scratch, is_literal, mirror
 
 
 class LiveWeights:
@@ -30,6 +31,8 @@ class LiveWeights:
         }
         # What no variable holds: the object graph, mutable tables, an optimizer's state.
         self._others: dict[str, tf.Tensor] = {}
+        self._exported: dict[str, tf.Tensor] = {}
+        self._table_changes = 0
         with eager_on_cpu():
             # TensorFlow leaves the tables of TF 2.2 and earlier empty, and passes over the
             # metadata if a policy checkpoint was copied onto variables/.
@@ -39,9 +42,31 @@ class LiveWeights:
 
     def current(self) -> dict[str, tf.Tensor]:
         """Every tensor, sorted by key. They share the variables' memory, yet never change."""
+        self.table_version()
         with eager_on_cpu():
             values = {key: variable.value() for key, variable in self.variables.items()}
         return dict(sorted((values | self._others).items()))
+
+    def table_version(self) -> int:
+        """A number that grows whenever a mutable table's contents change, by whatever means."""
+        for stem in self._tables:
+            contents = self._export(stem)
+            if not all(np.array_equal(t, self._exported[key]) for key, t in contents.items()):
+                self._others |= contents
+                self._exported |= contents
+                self._table_changes += 1
+        return self._table_changes
+
+    def _export(self, stem: str) -> dict[str, tf.Tensor]:
+        keys = f"{stem}-keys", f"{stem}-values"
+        with eager_on_cpu():
+            contents = tf.raw_ops.LookupTableExportV2(
+                table_handle=self._tables[stem].resource_handle,
+                Tkeys=self._others[keys[0]].dtype,
+                Tvalues=self._others[keys[1]].dtype,
+            )
+            # A dense table hands out its own buffers, which it goes on writing to.
+            return {key: tf.raw_ops.DeepCopy(x=t) for key, t in zip(keys, contents, strict=True)}
 
     def assign(self, tensors: dict[str, tf.Tensor]) -> None:
         """Sets the given tensors: all of them or, after any exception, none."""
@@ -63,9 +88,11 @@ class LiveWeights:
             if f"{stem}-keys" in tensors:
                 tf.raw_ops.LookupTableImportV2(
                     table_handle=table.resource_handle,
-                    keys=tensors[f"{stem}-keys"],
-                    values=tensors[f"{stem}-values"],
+                    keys=tf.raw_ops.DeepCopy(x=tensors[f"{stem}-keys"]),
+                    values=tf.raw_ops.DeepCopy(x=tensors[f"{stem}-values"]),
                 )
+                self._exported |= self._export(stem)
+                self._table_changes += 1
 
 
 def save_variables(tensors: dict[str, tf.Tensor], folder: Path) -> None:
@@ -98,9 +125,14 @@ def _read(bundle: Bundle, keys: dict[str, str]) -> dict[str, tf.Tensor]:
     """The tensors that `keys` maps to, under the keys that it maps from."""
     if not keys:
         return {}
-    folder = Location(bundle.prefix.parent.absolute(), shown="")
+    prefix = bundle.prefix.absolute()
+    if not is_literal(prefix.parent):
+        scratch = Scratch()
+        files = prefix.parent.iterdir()
+        mirror((file for file in files if file.name.startswith(f"{prefix.name}.")), scratch.path)
+        prefix = scratch.path / prefix.name
     tensors = tf.raw_ops.RestoreV2(
-        prefix=bytes(folder.plain_path / bundle.prefix.name),
+        prefix=bytes(prefix),
         tensor_names=list(keys.values()),
         shape_and_slices=[""] * len(keys),
         dtypes=[tf.as_dtype(bundle.entries[key].dtype) for key in keys.values()],

@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,6 +85,21 @@ class Model:
         """Replaces the weights. They are checked first, and applied whole or not at all."""
         refuse_if_forked()
         self._apply(self._choose(checkpoint))
+
+    def table_version(self) -> int:
+        with self.lock:
+            return self._restored.weights.table_version()
+
+    @contextmanager
+    def sparing_tables(self) -> Iterator[None]:
+        """Undoes what the block does to mutable lookup tables."""
+        with self.lock:
+            before, version = self._tensors(), self.table_version()
+            try:
+                yield
+            finally:
+                if self.table_version() != version:
+                    self._restored.weights.assign(before)
 
     def write(self, folder: Path) -> None:
         """Writes the SavedModel as it was found, but with the variables' present values."""

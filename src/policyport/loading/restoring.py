@@ -1,5 +1,6 @@
 """The call to `tf.saved_model.load`, and what its failures mean."""
 
+import shutil
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,13 +14,13 @@ from policyport.loading.live_weights import LiveWeights
 from policyport.loading.missing_ops import describe_missing_ops, needed_missing_ops
 from policyport.loading.quiet import quiet_tensorflow
 from policyport.loading.repairs import repair
-from policyport.loading.scope import eager_on_cpu, spare_gpu_memory
+from policyport.loading.scope import eager_on_cpu
 from policyport.loading.side_files import graph_file, write_files
 from policyport.source.damage import RESTORE
 from policyport.source.diagnose import check_files
 from policyport.source.protos import SavedModel
 from policyport.source.scan import Scan
-from policyport.source.scratch import Scratch
+from policyport.source.scratch import Scratch, mirror
 from policyport.source.variables import match_variables
 from policyport.specs.registration import register
 
@@ -41,7 +42,6 @@ class Restored:
 def restore(scan: Scan, side_files: Mapping[str, bytes], *, differs_from_disk: bool) -> Restored:
     """Loads the scanned model with its own weights."""
     versions.check_tensorflow(tf.__version__)
-    spare_gpu_memory()
     with _loading, quiet_tensorflow(), eager_on_cpu():
         try:
             _refuse_missing_ops(scan)
@@ -53,6 +53,8 @@ def restore(scan: Scan, side_files: Mapping[str, bytes], *, differs_from_disk: b
             folder = staged.path if staged else scan.location.plain_path
             tags = list(scan.meta_graph.meta_info_def.tags)
             root = tf.saved_model.load(str(folder), tags, _load_options(scan))
+            if staged:
+                shutil.rmtree(staged.path / "variables", ignore_errors=True)  # It may be a copy.
             _protect_forked_children(scan, root)
             return Restored(root, LiveWeights(scan, root), repaired.repairs, staged)
         except PolicyError:
@@ -80,7 +82,7 @@ def _load_options(scan: Scan) -> tf.saved_model.LoadOptions:
 def _stage(scan: Scan, model: SavedModel, side_files: Mapping[str, bytes]) -> Scratch:
     staged = Scratch()
     write_files(staged.path, {**side_files, **graph_file(model)})
-    (staged.path / "variables").symlink_to(scan.location.path.absolute() / "variables", True)
+    mirror([scan.location.path / "variables"], staged.path)
     return staged
 
 

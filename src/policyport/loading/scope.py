@@ -1,7 +1,7 @@
 """Runs TensorFlow eagerly and on the CPU, whatever the calling program is in the middle of."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import tensorflow as tf
 
@@ -24,12 +24,3 @@ def writing_files() -> Iterator[None]:
     except tf.errors.OpError as error:
         # TensorFlow writes "<op> <temporary file>; <cause> [Op:<op>]".
         raise OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0]) from error
-
-
-def spare_gpu_memory() -> None:
-    """Has TensorFlow take GPU memory as it needs it, unless the program has already chosen."""
-    for gpu in tf.config.list_physical_devices("GPU"):
-        # RuntimeError: TensorFlow has started. ValueError: the program has set a memory limit.
-        with suppress(RuntimeError, ValueError):
-            if tf.config.experimental.get_memory_growth(gpu) is None:
-                tf.config.experimental.set_memory_growth(gpu, True)

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+from policyport.engine import Arrays, Engine
 from policyport.errors import UnsupportedError
 from policyport.interface import Interface
 from policyport.manifest import Manifest
-from policyport.runtime.engine import Arrays, Engine
 from policyport.timesteps import PolicyStep
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ class Backend(ABC):
     shown: str
     """How to name it to the user."""
     engine_name: str
+    restored_train_step: int | None = None
+    """The number at the end of the path that `update` was last given."""
 
     @property
     @abstractmethod
@@ -26,12 +28,21 @@ class Backend(ABC):
     @abstractmethod
     def saver(self) -> str: ...
 
+    @property
+    def batch_size(self) -> int | None:
+        """Of a trace."""
+        return None
+
     @abstractmethod
     def engine(self, *, deterministic: bool, with_info: bool) -> Engine: ...
 
     @abstractmethod
-    def initial_state(self) -> Arrays:
-        """One row of each leaf."""
+    def initial_state(self, rows: int) -> Arrays:
+        """Each leaf, in an array that the caller may keep."""
+
+    def traces(self) -> list["Backend"]:
+        """Where the observation chooses among several functions: one backend for each."""
+        return []
 
     @abstractmethod
     def train_step(self) -> int | None: ...
@@ -57,8 +68,8 @@ class ExportBackend(Backend):
 
     manifest: Manifest
 
-    def initial_state(self) -> Arrays:
-        return list(self.manifest.initial_state)
+    def initial_state(self, rows: int) -> Arrays:
+        return [leaf.repeat(rows, axis=0) for leaf in self.manifest.initial_state]
 
     def train_step(self) -> int | None:
         return self.manifest.train_step

@@ -1,15 +1,16 @@
 """What the engines for exported files share."""
 
+import copy
 import os
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from policyport.array_spec import ArraySpec
+from policyport.engine import Arrays, Engine, failed_check
 from policyport.manifest import Manifest
-from policyport.runtime.engine import Arrays, Engine
 from policyport.runtime.inputs import LeafReader
 
 Runner = Callable[[Arrays], Arrays]
@@ -24,8 +25,13 @@ class FileEngine(Engine):
     forked child, in a second session, or whenever the batch size changes.
     """
 
+    stored_dtypes: Sequence[np.dtype] = ()
+    """Of the file's own inputs and then outputs, once it has run, if they may differ."""
+
     def __init__(self, manifest: Manifest, seed: int | None) -> None:
         self.manifest = manifest
+        self._output_keys = list(manifest.output_keys.values())
+        self._seeds_draws = manifest.stochastic
         self.inputs, self.outputs = list(manifest.inputs), list(manifest.outputs)
         self.masks, self.ignored_inputs = manifest.masks, manifest.ignored_inputs
         self.batch_size = manifest.batch_size
@@ -36,6 +42,19 @@ class FileEngine(Engine):
 
     @abstractmethod
     def _start(self, rows: int) -> Runner: ...
+
+    def seeded(self, seed: int) -> Engine:
+        if not self.manifest.stochastic:
+            return self
+        twin = copy.copy(self)
+        FileEngine.__init__(twin, self.manifest, seed)
+        return twin
+
+    def bare(self) -> "FileEngine":
+        """The file as it is, with whatever seeds the runtime itself gives it."""
+        twin = copy.copy(self)
+        twin._idle, twin._seeds_draws = {}, False
+        return twin
 
     def run(self, arrays: Arrays, rows: int) -> Arrays:
         try:
@@ -60,11 +79,24 @@ class FileEngine(Engine):
         self._seeds = self._seeds or np.random.default_rng(self._seed)
         return int(self._seeds.integers(1, 2**bits))
 
+    def _checking(self, runner: Runner) -> Runner:
+        """Takes `FAILED_CHECK` off the outputs, and raises what it reports."""
+        messages = self.manifest.checks
+
+        def run(arrays: Arrays) -> Arrays:
+            *outputs, failed = runner(arrays)
+            if number := failed.item(0):
+                raise failed_check(messages[min(number, len(messages)) - 1])
+            return outputs
+
+        return run if messages else runner
+
     def _casting(self, runner: Runner, stored: list[np.dtype]) -> Runner:
         """`stored` are the file's own input and output dtypes, which a target may have narrowed."""
+        self.stored_dtypes = stored
         specs = self.manifest.interface.inputs | self.manifest.interface.outputs
         wanted = [specs[name].dtype for name in (*self.inputs, *self.outputs)]
-        if stored == wanted:
+        if stored[: len(wanted)] == wanted:
             return runner
         count = len(self.inputs)
 

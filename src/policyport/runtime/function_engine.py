@@ -1,12 +1,15 @@
 """A restored function, called as it is: slow, but free of anything that policyport does."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from policyport.engine import Arrays, Engine, refused_by_model
+from policyport.errors import UnsupportedError
 from policyport.loading.scope import eager_on_cpu
-from policyport.runtime.engine import Arrays, Engine, refused_by_model
 from policyport.runtime.symbolic import InGraph
 
 
@@ -17,14 +20,21 @@ class FunctionEngine(Engine):
         inputs: Sequence[str],
         outputs: Sequence[str],
         batch_size: int | None,
+        lock: AbstractContextManager[Any],
+        draws: bool,
     ) -> None:
-        self._function = function
+        self._function, self._lock, self._draws = function, lock, draws
         self.inputs, self.outputs, self.batch_size = inputs, outputs, batch_size
+
+    def seeded(self, seed: int) -> Engine:
+        if self._draws:
+            raise UnsupportedError("This policy runs only as it was saved.\nLeave out `seed`.")
+        return self
 
     def run(self, arrays: Arrays, rows: int) -> Arrays:
         if tf.inside_function():
             raise InGraph
-        with eager_on_cpu():
+        with self._lock, eager_on_cpu():
             tensors = {name: tf.constant(a) for name, a in zip(self.inputs, arrays, strict=True)}
             try:
                 results = self._function(tensors)

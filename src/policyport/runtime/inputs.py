@@ -4,26 +4,32 @@ The runtimes return an action for a wrong shape, a wrong byte order or a NaN, so
 reach them unchecked.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from policyport import nests
 from policyport.array_spec import ArraySpec
+from policyport.engine import Arrays
 from policyport.errors import InputError
+from policyport.interface import named
 from policyport.nests import Nest
-from policyport.runtime.engine import Arrays
 from policyport.runtime.finite import is_finite
 from policyport.runtime.symbolic import InGraph, is_symbolic
 
 Rows = int | None
 """The size of a batch, or None for a single value without a batch axis."""
+Masks = Mapping[int, int | None]
+"""As `Engine.masks`, by the position of the leaf."""
 
 
 class LeafReader:
-    def __init__(self, label: str, spec: ArraySpec, *, is_mask: bool = False) -> None:
-        self.label, self._spec, self._is_mask = label, spec, is_mask
+    def __init__(self, label: str, spec: ArraySpec, choice: int | None = 0) -> None:
+        """`choice` is 0 unless it is a mask: see `Engine.masks`."""
+        self.label, self._spec, self._is_mask = label, spec, choice != 0
+        self._choice = choice or (None if None in spec.shape else math.prod(spec.shape))
         self._dtype, self._shape, self._one_row = spec.dtype, spec.shape, (1, *spec.shape)
         self._is_float = spec.dtype.kind == "f"
         self._is_text = spec.dtype == object
@@ -42,7 +48,7 @@ class LeafReader:
             value, rows = self._with_batch_axis(value)
         if self._is_float and not is_finite(value):
             raise self._non_finite(value, given)
-        if self._is_mask and not (value.size == shape[-1] and any(value.flat)):
+        if self._is_mask and not (value.size == self._choice and any(value.flat)):
             self._require_legal_actions(value, rows)
         return [value], rows
 
@@ -101,7 +107,12 @@ class LeafReader:
         return self._problem(f"holds {'NaN' if np.isnan(original) else 'infinity'}")
 
     def _require_legal_actions(self, mask: np.ndarray, rows: Rows) -> None:
-        if not (legal := mask.any(axis=-1)).all():
+        if (
+            mask.size
+            and not (
+                legal := mask.reshape(len(mask), -1, self._choice or mask[0].size).any(-1)
+            ).all()
+        ):
             where = "" if rows is None else f" in row {np.argwhere(~legal)[0, 0]}"
             raise self._problem(f"this mask allows no action{where}")
 
@@ -112,7 +123,7 @@ class LeafReader:
 class NestReader:
     """One level of a nest. Any mapping does for a dict; a sequence too for a named tuple."""
 
-    def __init__(self, label: str, specs: Nest, masks: Collection[int]) -> None:
+    def __init__(self, label: str, specs: Nest, masks: Masks) -> None:
         self.label, self._is_dict = label, isinstance(specs, Mapping)
         self._names: Any = sorted(specs) if self._is_dict else getattr(specs, "_fields", None)
         parts = [specs[key] for key in sorted(specs)] if self._is_dict else list(specs or ())
@@ -121,7 +132,9 @@ class NestReader:
         for index, part in enumerate(parts):
             if count := len(nests.leaves(part)):
                 own_label = nests.spell(label, (self._names[index] if self._names else index,))
-                self._children.append((index, reader(own_label, part, [m - first for m in masks])))
+                self._children.append(
+                    (index, reader(own_label, part, {m - first: n for m, n in masks.items()}))
+                )
                 first += count
 
     def read(self, given: Any) -> tuple[Arrays, Rows]:
@@ -172,11 +185,16 @@ class NestReader:
 Reader = LeafReader | NestReader
 
 
-def reader(label: str, specs: Nest, masks: Collection[int] = ()) -> Reader:
-    """`masks` are the positions of the leaves that are masks of legal actions."""
+def reader(label: str, specs: Nest, masks: Masks | None = None) -> Reader:
+    masks = masks or {}
     if isinstance(specs, ArraySpec):
-        return LeafReader(label, specs, is_mask=0 in masks)
+        return LeafReader(label, specs, masks.get(0, 0))
     return NestReader(label, specs, masks)
+
+
+def observation_reader(label: str, specs: Nest, masks: Mapping[str, int | None]) -> Reader:
+    names = enumerate(named("observation", specs))
+    return reader(label, specs, {index: masks[name] for index, name in names if name in masks})
 
 
 def mismatch(sizes: Mapping[str, Rows]) -> InputError:

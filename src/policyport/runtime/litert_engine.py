@@ -8,10 +8,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from policyport.engine import Arrays, refused_by_model
 from policyport.errors import SourceError
 from policyport.flatbuffer import pack, set_seeds, unpack
 from policyport.manifest import METADATA_KEY, read_manifest
-from policyport.runtime.engine import Arrays, refused_by_model
 from policyport.runtime.file_engine import FileEngine, Runner
 
 _MOST_LENGTHS = 8
@@ -25,7 +25,8 @@ class LiteRTEngine(FileEngine):
             if not schema.Model.ModelBufferHasIdentifier(content, 0):
                 raise ValueError("it lacks the TFL3 identifier")
             super().__init__(read_manifest(_metadata(content), shown), seed)
-            self._content = _with_marked_seeds(content) if self.manifest.stochastic else content
+            self._content = content
+            self._marked = _with_marked_seeds(content) if self.manifest.stochastic else content
             # Now, so that a damaged file is refused as it is loaded.
             stored = [tensor["shape_signature"] for tensor in self._open()[1]]
             self._check_shapes([[None if n < 0 else n for n in shape] for shape in stored])
@@ -72,7 +73,7 @@ class LiteRTEngine(FileEngine):
         dtypes = [
             np.dtype(object if t["dtype"] is np.bytes_ else t["dtype"]) for t in inputs + outputs
         ]
-        return self._casting(run, dtypes)
+        return self._casting(self._checking(run), dtypes)
 
     def _open(self) -> tuple[Interpreter, list[Any], list[Any]]:
         """An interpreter, with the details of its inputs and outputs."""
@@ -80,13 +81,13 @@ class LiteRTEngine(FileEngine):
         # It must not outlive this call: nothing else may refer to the interpreter as it runs.
         signature = interpreter.get_signature_runner(self.manifest.signature)
         inputs = [signature.get_input_details()[key] for key in self.manifest.inputs.values()]
-        outputs = [signature.get_output_details()[key] for key in self.manifest.outputs.values()]
+        outputs = [signature.get_output_details()[key] for key in self._output_keys]
         return interpreter, inputs, outputs
 
     def _seeded(self) -> bytes:
-        if not self.manifest.stochastic:
+        if not self._seeds_draws:
             return self._content
-        first, *rest = self._content.split(struct.pack("<q", _SEED_MARK))
+        first, *rest = self._marked.split(struct.pack("<q", _SEED_MARK))
         return b"".join([first, *(struct.pack("<q", self._next_seed(62)) + part for part in rest)])
 
 

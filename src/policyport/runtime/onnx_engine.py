@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from policyport.engine import Arrays, refused_by_model
 from policyport.errors import PolicyError, SourceError
 from policyport.extras import import_extra
 from policyport.manifest import METADATA_KEY, read_manifest
-from policyport.runtime.engine import Arrays, refused_by_model
 from policyport.runtime.file_engine import FileEngine, Runner
 
 _decode = np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)
@@ -33,7 +33,7 @@ class OnnxEngine(FileEngine):
             ) from error
 
     def _start(self, rows: int) -> Runner:
-        if not self.manifest.stochastic:
+        if not self._seeds_draws:
             return self._shared
         onnx = import_extra("onnx", "onnx")
         model = onnx.load_from_string(self._content)
@@ -52,7 +52,7 @@ class OnnxEngine(FileEngine):
         return self._runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
     def _runner(self, session: Any) -> Runner:
-        inputs, outputs = list(self.manifest.inputs.values()), list(self.manifest.outputs.values())
+        inputs, outputs = list(self.manifest.inputs.values()), self._output_keys
         shapes = {tensor.name: tensor.shape for tensor in session.get_inputs()}
         self._check_shapes([[n if type(n) is int else None for n in shapes[i]] for i in inputs])
         types = {t.name: t.type for t in (*session.get_inputs(), *session.get_outputs())}
@@ -69,7 +69,7 @@ class OnnxEngine(FileEngine):
                 [_encode(a) if a.dtype == object else a for a in results] if has_text else results
             )
 
-        return run
+        return self._checking(run)
 
 
 def all_nodes(graph: Any) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from policyport.nests import Nest
 from policyport.runtime.backend import Backend
 from policyport.runtime.stepper import Stepper, as_time_step
 from policyport.runtime.symbolic import InGraph, call_in_graph, is_symbolic, without_autograph
+from policyport.runtime.traces import make_stepper
 from policyport.timesteps import PolicyStep, TimeStep, Trajectory
 
 if TYPE_CHECKING:
@@ -66,30 +67,32 @@ class Policy:
             return call_in_graph(stepper.predict, arguments, specs, batch)
 
     @without_autograph
-    def action(self, time_step: Any, policy_state: Nest = ()) -> PolicyStep:
+    def action(self, time_step: Any, policy_state: Nest = (), seed: Any = None) -> PolicyStep:
         """Takes one step, as a TF-Agents policy does.
 
         Args:
             time_step: Anything with the fields of a `TimeStep`.
             policy_state: The last step's `state`. A recurrent policy needs it after its first step.
+            seed: Settles this one call's draws, so give each step another.
         """
         stepper = self._steppers.get(_WITH_INFO) or self._stepper(_WITH_INFO)
         try:
-            return stepper.action(time_step, policy_state)
+            return stepper.action(time_step, policy_state, seed)
         except InGraph:
             specs = self.policy_step_spec
             batch = self._batch_axes(stepper, time_step, specs)
-            return call_in_graph(stepper.action, (time_step, policy_state), specs, batch)
+            return call_in_graph(stepper.action, (time_step, policy_state, seed), specs, batch)
 
     @without_autograph
     def distribution(self, time_step: Any, policy_state: Nest = ()) -> PolicyStep:
         """As `action`, but `.action` holds TFP distributions. They always have a batch axis."""
         stepper = self._stepper(False)
         try:
+            stepper = stepper.for_call(time_step)
             inputs, _ = stepper.read(time_step, policy_state)
         except InGraph:
             inputs = stepper.pick(time_step, policy_state)
-        return self.backend.distribution(inputs)
+        return stepper.backend.distribution(inputs)
 
     @without_autograph
     def get_initial_state(self, batch_size: int | None = None) -> Nest:
@@ -101,13 +104,17 @@ class Policy:
             return call_in_graph(self.get_initial_state, (rows,), specs, batch) if batch else specs
         if np.ndim(rows) or np.asarray(rows).dtype.kind not in "iu" or rows < 0:
             raise InputError(f"batch_size: expected a whole number, got {batch_size!r}")
-        leaves = [leaf.repeat(rows, axis=0) for leaf in self.backend.initial_state()]
-        return nests.pack(self.policy_state_spec, leaves)
+        leaves = self.backend.initial_state(int(rows) or 1)
+        return nests.pack(self.policy_state_spec, [leaf[: int(rows)] for leaf in leaves])
 
     @without_autograph
     def get_train_step(self) -> int | None:
         """The train step of the weights in use: -1 if none was saved, None for other savers."""
         return self.backend.train_step()
+
+    def get_train_step_from_last_restored_checkpoint_path(self) -> int | None:
+        """As in TF-Agents: the number that ends the name of the checkpoint last updated from."""
+        return self.backend.restored_train_step
 
     @without_autograph
     def get_metadata(self) -> dict[str, Any]:
@@ -157,10 +164,8 @@ class Policy:
     def _stepper(self, kind: object) -> Stepper:
         with self._lock:
             if kind not in self._steppers:
-                engine = self.backend.engine(
-                    deterministic=kind is True, with_info=kind == _WITH_INFO
-                )
-                self._steppers[kind] = Stepper(self.backend, engine)
+                options = {"deterministic": kind is True, "with_info": kind == _WITH_INFO}
+                self._steppers[kind] = make_stepper(self.backend, **options)
             return self._steppers[kind]
 
     def _batch_axes(self, stepper: Stepper, given: Any, specs: tuple[Nest, ...]) -> list[Any]:

@@ -1,28 +1,33 @@
 """A policy on a loaded SavedModel."""
 
+import copy
+import itertools
+import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from policyport import nests
+from policyport.engine import Arrays, Engine
 from policyport.errors import InputError, UnsupportedError
-from policyport.graph.ir import WRITE, Graph, UntraceableError
-from policyport.graph.passes.derandomise import derandomise
-from policyport.graph.passes.embed_tables import embed_tables
-from policyport.graph.streamlining import streamline
-from policyport.graph.tracing import Step, trace
+from policyport.graph.derivation import Derivation, Deriver
+from policyport.graph.ir import UntraceableError
+from policyport.graph.rows import keeps_rows_apart
+from policyport.graph.tracing import Step
 from policyport.interface import Interface
 from policyport.loading.model import Model
 from policyport.loading.scope import eager_on_cpu
 from policyport.runtime.backend import Backend
-from policyport.runtime.engine import Arrays, Engine
+from policyport.runtime.backstop import BackstopEngine
 from policyport.runtime.function_engine import FunctionEngine
+from policyport.runtime.initial_state import InitialState
 from policyport.runtime.tensorflow_engine import TensorFlowEngine
 from policyport.runtime.variables import Variables
 from policyport.source.checkpoints import CheckpointChoice
+from policyport.source.convention import Convention
 from policyport.source.savers import recognise
 from policyport.source.slicing import slice_step
 from policyport.source.structures import Opaque
@@ -32,11 +37,17 @@ from policyport.timesteps import PolicyStep
 class SavedBackend(Backend):
     engine_name = "tensorflow"
 
-    def __init__(self, model: Model, seed: int | None = None, device: str = "CPU") -> None:
+    def __init__(
+        self,
+        model: Model,
+        seed: int | None = None,
+        device: str = "CPU",
+        trace: tuple[Convention, Variables] | None = None,
+    ) -> None:
+        """`trace` makes it the backend of one of another backend's traces."""
         self.model, self._seed, self._device = model, seed, _checked_device(device)
         self.shown = model.scan.location.shown
-        self.weights = Variables(model)
-        self._initial_state: tuple[object, Arrays] = (None, [])
+        self._convention, self.weights = trace or (None, Variables(model))
         # Now, while the files are sure to be there. A model that cannot act may still be opened.
         with suppress(UnsupportedError):
             _ = self.step
@@ -45,9 +56,32 @@ class SavedBackend(Backend):
         self.weights.flush()
         return type(self), (self.model, self._seed, self._device)
 
+    def snapshot(self) -> "SavedBackend":
+        """A copy that nothing else changes, and that has no memory of the steps taken so far."""
+        with self.weights.lock:
+            twin, values = copy.deepcopy(self), self.weights.before_steps()
+        with eager_on_cpu():
+            for key, value in values.items():
+                twin.model.variables[key].assign(value)
+        twin.weights.read()
+        return twin
+
     @cached_property
     def step(self) -> Step:
-        return Step(self.model, recognise(self.model.scan))
+        step = Step.of(self.model, self._convention or recognise(self.model.scan))
+        if self._convention or not step.convention.is_batch_assumed:
+            return step
+        with suppress(UntraceableError):
+            if keeps_rows_apart(Deriver(step).derive(deterministic=False, with_info=False).graph):
+                return step
+        return Step.of(self.model, recognise(self.model.scan, may_be_batched=False))
+
+    def traces(self) -> list[Any]:
+        return self._traces
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.step.convention.batch_size
 
     @property
     def interface(self) -> Interface:
@@ -57,56 +91,45 @@ class SavedBackend(Backend):
     def saver(self) -> str:
         return self.step.convention.saver
 
-    def graph(self, *, deterministic: bool, with_info: bool, portable: bool = False) -> Graph:
-        """The step, with its outputs in the interface's order and then the variables it writes."""
-        names = list(self.interface.outputs) if with_info else self.interface.acting_outputs
-
-        def prepare(traced: Graph) -> Graph:
-            writes = [WRITE + key for key in traced.writes]
-            return embed_tables(traced.keeping(names + writes), portable=portable)
-
-        def greedy(traced: Graph) -> Graph:
-            return derandomise(streamline(prepare(traced), self.weights.arrays))
-
-        if not deterministic:
-            return prepare(self._traced)
-        if self.step.draws_from_distribution and self._traced_mode:
-            return greedy(self._traced_mode)
-        try:
-            return greedy(self._traced)
-        except UnsupportedError:
-            if with_info or not self._traced_mode:
-                raise
-            return greedy(self._traced_mode)
-
     def engine(self, *, deterministic: bool, with_info: bool) -> Engine:
-        seed, required = self._seed, self.interface.required_inputs
-        seeds = None if seed is None else np.random.SeedSequence(seed, spawn_key=(with_info,))
-        try:
-            graph = self.graph(deterministic=deterministic, with_info=with_info)
-            return TensorFlowEngine(graph, self.weights, required, seeds, self._device)
-        except UntraceableError as error:
-            if not deterministic and seed is None:
-                engine = self.original_engine()
-                read = slice_step(self.model.scan, self.step.convention).inputs
-                engine.ignored_inputs = [name for name in engine.inputs if name not in read]
-                return engine
-            raise UnsupportedError(
-                f"This policy runs only as it was saved, because {error}.\n"
-                "Leave out `seed` and `deterministic`."
-            ) from error
+        generations = itertools.count()
 
-    def original_engine(self) -> FunctionEngine:
+        def compile() -> tuple[Derivation, TensorFlowEngine]:
+            derivation = self.deriver.derive(deterministic=deterministic, with_info=with_info)
+            key = (with_info, *filter(None, [next(generations)]))
+            seeds = (
+                None if self._seed is None else np.random.SeedSequence(self._seed, spawn_key=key)
+            )
+            required = self.interface.required_inputs
+            return derivation, TensorFlowEngine(
+                derivation.graph, self.weights, required, seeds, self._device
+            )
+
+        as_saved = partial(self._as_saved, deterministic=deterministic)
+        try:
+            return BackstopEngine(self.step, self.weights, compile, as_saved)
+        except UntraceableError as error:
+            self.weights.share()  # The restored function writes to the variables themselves.
+            return as_saved(str(error))
+
+    def _as_saved(self, reason: str, deterministic: bool) -> FunctionEngine:
+        step, found = self.step, slice_step(self.model.scan, self.step.convention)
+        draws = found.draws or step.draws_from_distribution
+        if draws and (deterministic or self._seed is not None):
+            raise UnsupportedError(
+                f"This policy runs only as it was saved, because {reason}.\n"
+                "Leave out `seed` and `deterministic`."
+            )
         self.weights.flush()
         inputs, outputs = list(self.interface.inputs), list(self.interface.outputs)
-        return FunctionEngine(self.step.act, inputs, outputs, self.step.convention.batch_size)
+        engine = FunctionEngine(
+            step.act, inputs, outputs, self.batch_size, self.weights.lock, draws
+        )
+        engine.ignored_inputs = [name for name in inputs if name not in found.inputs]
+        return engine
 
-    def initial_state(self) -> Arrays:
-        # It can be a variable, so it is kept only as long as the weights are.
-        source, state = self._initial_state
-        if source is not self.weights.arrays or self.weights.is_shared:
-            self._initial_state = source, state = self.weights.arrays, self.step.initial_state()
-        return state
+    def initial_state(self, rows: int) -> Arrays:
+        return self.initial(rows)
 
     def train_step(self) -> int | None:
         root = self.model.root
@@ -139,8 +162,9 @@ class SavedBackend(Backend):
 
         if tf.inside_function() or any(map(tf.is_symbolic_tensor, inputs.values())):
             return call()
-        with eager_on_cpu():
+        with self.weights.lock, eager_on_cpu():
             step = call()
+            self.weights.read()  # It may have written some.
             state = nests.pack(self.interface.state, map(np.array, nests.leaves(step.state)))
             info = nests.map_leaves(
                 lambda leaf: leaf.numpy() if tf.is_tensor(leaf) else leaf, step.info
@@ -158,18 +182,23 @@ class SavedBackend(Backend):
 
     def update(self, checkpoint: CheckpointChoice) -> None:
         self.weights.update(checkpoint)
+        number = re.search(r"_([0-9]+)$", self.model.weights.origin)
+        self.restored_train_step = int(number[1]) if number else None
 
     @cached_property
-    def _traced(self) -> Graph:
-        return trace(self.step, self.step.act)
+    def deriver(self) -> Deriver:
+        return Deriver(self.step)
 
     @cached_property
-    def _traced_mode(self) -> Graph | None:
-        try:
-            self._require_distribution()
-            return trace(self.step, self.step.mode)
-        except (NotImplementedError, AttributeError, UnsupportedError):
-            return None
+    def initial(self) -> InitialState:
+        return InitialState(self.step, self.weights, self._seed)
+
+    @cached_property
+    def _traces(self) -> list["SavedBackend"]:
+        return [
+            SavedBackend(self.model, self._seed, self._device, (trace, self.weights))
+            for trace in self.step.convention.traces
+        ]
 
     def _require_distribution(self) -> None:
         function = self.step.convention.distribution

@@ -37,12 +37,13 @@ class ServingBackend(ExportBackend, SavedBackend):
 
         def split(outputs: Nest) -> PolicyStep:
             specs = PolicyStep(interface.action, interface.state)
+            named = ((outputs[name], spec) for name, spec in interface.outputs.items())
             return nests.pack(
-                specs, [tf.cast(outputs[n], s.dtype) for n, s in interface.outputs.items()]
+                specs, [tf.cast(t, s.dtype) if tf.is_tensor(t) else t for t, s in named]
             )
 
         arguments = signature.key_order
         convention = Convention(
             manifest.saver, interface, signature, arguments, split, manifest.batch_size, True
         )
-        return Step(self.model, convention)
+        return Step.of(self.model, convention)

@@ -7,12 +7,11 @@ import numpy as np
 
 from policyport import nests
 from policyport.array_spec import ArraySpec
+from policyport.engine import Arrays, Engine
 from policyport.errors import InputError, UnsupportedError
-from policyport.interface import named
 from policyport.nests import Nest
 from policyport.runtime.backend import Backend
-from policyport.runtime.engine import Arrays, Engine
-from policyport.runtime.inputs import LeafReader, Rows, mismatch, reader
+from policyport.runtime.inputs import LeafReader, Rows, mismatch, observation_reader, reader
 from policyport.runtime.outputs import action_check
 from policyport.timesteps import FIRST, MID, PolicyStep, TimeStep
 
@@ -24,13 +23,11 @@ class Stepper:
     """Everything that does not depend on a call's values is worked out once, here."""
 
     def __init__(self, backend: Backend, engine: Engine) -> None:
-        self._backend, self._engine = backend, engine
+        self.backend, self._engine = backend, engine
         self._interface = interface = backend.interface
         self._run = engine.run_any_batch if engine.batch_size else engine.run
         time_step = interface.time_step
-        observed = list(named("observation", time_step.observation))
-        masks = [index for index, name in enumerate(observed) if name in engine.masks]
-        self.observation = reader("observation", time_step.observation, masks)
+        self.observation = observation_reader("observation", time_step.observation, engine.masks)
         self.state = reader("state", interface.state)
         self.fields = {
             field: reader(field, getattr(time_step, field)) for field in TimeStep._fields[:3]
@@ -83,15 +80,22 @@ class Stepper:
         outputs = self._run(arrays, count) if count else self._no_outputs()
         return self._action(outputs, rows), self._next_state(outputs) if self._remembers else None
 
-    def action(self, given: Any, state: Nest) -> PolicyStep:
+    def action(self, given: Any, state: Nest, seed: Any = None) -> PolicyStep:
         inputs, rows = self.read(given, state)
-        outputs = self._run_rows([inputs[name] for name in self._engine.inputs], rows)
+        arrays = [inputs[name] for name in self._engine.inputs]
+        if seed is None or rows == 0:
+            outputs = self._run_rows(arrays, rows)
+        else:
+            outputs = self._engine.seeded(_as_seed(seed)).run_any_batch(arrays, rows or 1)
         info = outputs[len(self._checks) + self._state_count :]
         return PolicyStep(
             self._action(outputs, rows),
             self._next_state(outputs),
             self._pack_info(iter(info if rows is not None else [leaf[0] for leaf in info])),
         )
+
+    def for_call(self, given: Any) -> "Stepper":
+        return self
 
     def read(self, given: Any, state: Nest) -> tuple[dict[str, np.ndarray], Rows]:
         """Every input of the interface, from a time step and a state."""
@@ -162,7 +166,7 @@ class Stepper:
         if not self._state_count:
             return []
         if state is None:
-            return [leaf.repeat(_count(rows), axis=0) for leaf in self._backend.initial_state()]
+            return self.backend.initial_state(_count(rows))
         arrays, own_rows = self.state.read(state)
         if own_rows != (1 if rows is None else rows) and (own_rows, _count(rows)) != (None, 1):
             raise mismatch({"observation": rows, "state": own_rows})
@@ -170,7 +174,7 @@ class Stepper:
             return arrays
         return [
             np.where(resets.reshape(-1, *(1,) * (leaf.ndim - 1)), initial, leaf)
-            for initial, leaf in zip(self._backend.initial_state(), arrays, strict=True)
+            for initial, leaf in zip(self.backend.initial_state(len(resets)), arrays, strict=True)
         ]
 
     def _starts(self, episode_start: Any, rows: Rows) -> np.ndarray:
@@ -225,6 +229,14 @@ def as_time_step(value: Any) -> TimeStep | None:
     if isinstance(value, Mapping) and value.keys() == set(TimeStep._fields):
         return TimeStep(**value)
     return None
+
+
+def _as_seed(seed: Any) -> int:
+    """TensorFlow's seeds may be pairs, and negative."""
+    numbers = np.ravel(seed)
+    if numbers.dtype.kind not in "iu" or not numbers.size:
+        raise InputError(f"seed: expected a whole number or a pair of them, got {seed!r}.")
+    return int.from_bytes(numbers.astype("<i8").tobytes(), "little")
 
 
 def _count(rows: Rows) -> int:

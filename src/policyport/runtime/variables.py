@@ -22,7 +22,34 @@ class Variables:
         """Values that steps wrote, and that the `tf.Variable`s do not have yet."""
         self.arrays: dict[str, np.ndarray] = {}
         """Replaced whole on each change, so that a step never sees half of an update."""
+        self.table_version = 0
+        self._before_steps: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        """For each variable that steps wrote: its value before them, and what they last wrote."""
         self.read()
+
+    def current(self) -> dict[str, np.ndarray]:
+        return self.read() if self.is_shared else self.arrays
+
+    def write(self, values: dict[str, np.ndarray]) -> None:
+        """For a step, which holds the lock."""
+        for key, value in values.items():
+            self._before_steps[key] = self._unstepped(key), value
+        self.written.update(values)
+        if self.is_shared:
+            self.flush()
+
+    def before_steps(self) -> dict[str, np.ndarray]:
+        """The written variables as they were last loaded or assigned, whatever steps did since."""
+        with self.lock:
+            self.current()
+            return {key: self._unstepped(key) for key in self._before_steps}
+
+    def _unstepped(self, key: str) -> np.ndarray:
+        if key in self.written:
+            return self._before_steps[key][0]
+        now = self.arrays[key]
+        before, last = self._before_steps.get(key, (now, now))
+        return before if np.array_equal(now, last) else now
 
     def read(self) -> dict[str, np.ndarray]:
         with self.lock, eager_on_cpu():
@@ -31,6 +58,7 @@ class Variables:
                 key: np.asarray(tf_private.shared_array(v.value()), v.dtype.as_numpy_dtype)
                 for key, v in self._model.variables.items()
             }
+            self.table_version = self._model.table_version()
             return self.arrays
 
     def flush(self) -> None:

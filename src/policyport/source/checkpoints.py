@@ -21,8 +21,6 @@ CheckpointChoice = str | int | os.PathLike[str] | None
 
 # A TF-Agents Learner writes these once, before training, and from then on only checkpoints.
 _LEARNER_POLICIES = ("policy", "greedy_policy", "collect_policy")
-# "policy" is what anyone might call a folder; the other two give a Learner away.
-_LEARNER_ONLY = _LEARNER_POLICIES[1:]
 _LEARNER_CHECKPOINT = r"policy_checkpoint_(\d+)"
 _BUNDLE_FILE = r"(.+)\.(?:index|data-\d+-of-\d+)"
 
@@ -50,7 +48,7 @@ class Weights:
     is_saved: bool
     """Whether they are the SavedModel's own `variables/`."""
     presumed_untrained: bool = False
-    """They are a Learner's from before training, and were not asked for by name."""
+    """They are from train step 0, and were not asked for by name."""
     bundle: Bundle | None = field(default=None, repr=False, compare=False)
     keys: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     """For each of the SavedModel's own keys, the bundle's."""
@@ -110,7 +108,7 @@ def require_trained(weights: Weights) -> None:
     """Keeps an exporter from shipping a Learner's policy as it was before training."""
     if weights.presumed_untrained:
         raise SourceError(
-            "This policy is untrained: a Learner wrote it at train step 0, and there is no later "
+            "This policy is untrained: it was saved at train step 0, and there is no later "
             "checkpoint in a checkpoints/ folder beside it.\n"
             "Put that folder back, or pass --checkpoint PATH. To export these very weights, pass "
             '--checkpoint saved (checkpoint="saved" in Python).'
@@ -127,8 +125,9 @@ def _policy_places(scan: Scan) -> list[Place]:
 
 def _default_weights(scan: Scan) -> Weights:
     saved = _saved_weights(scan)
+    # A Learner that resumes writes its policies again at a later step, under the same names.
     names = {place.name for place in _policy_places(scan)}
-    if names.isdisjoint(_LEARNER_POLICIES):
+    if saved.train_step != 0 and names.isdisjoint(_LEARNER_POLICIES):
         return saved
     checkpoints = list_checkpoints(scan)
     if checkpoints and (saved.train_step is None or checkpoints[-1].train_step > saved.train_step):
@@ -139,8 +138,7 @@ def _default_weights(scan: Scan) -> Weights:
                 f"{error}\nThat is the newest checkpoint. To use an earlier one, pass its train "
                 "step as the checkpoint."
             ) from error
-    untrained = saved.train_step == 0 and not names.isdisjoint(_LEARNER_ONLY)
-    return replace(saved, presumed_untrained=untrained)
+    return replace(saved, presumed_untrained=saved.train_step == 0)
 
 
 def _saved_weights(scan: Scan) -> Weights:

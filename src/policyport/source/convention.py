@@ -40,6 +40,12 @@ class Convention:
     distribution: SavedFunction | None = None
     signature_keys: Mapping[str, str] = field(default_factory=dict)
     """The key of each input and output in TF-Agents' own `action` signature."""
+    state_variables: tuple[str, ...] = ()
+    """The checkpoint keys of the variables in which the function keeps the interface's state."""
+    is_batch_assumed: bool = False
+    """Only the shapes suggest it: the fixed first axis may as well belong to one observation."""
+    traces: tuple["Convention", ...] = ()
+    """Where a plain call chooses among several by its arguments: all, in the order it tries."""
 
 
 def build_convention(
@@ -53,6 +59,7 @@ def build_convention(
     constants: tuple[Constant, ...] = (),
     initial_state: SavedFunction | None = None,
     distribution: SavedFunction | None = None,
+    may_be_batched: bool = True,
 ) -> Convention:
     """`observation`, `state` and `time_step` are parts of `step.inputs`: the very same leaves."""
     given = name_inputs(time_step or TimeStep(None, None, None, observation), state)
@@ -66,7 +73,7 @@ def build_convention(
     result = split(step.outputs)
     arrays = [*given.values(), *nests.leaves((result.action, result.state))]
     leading = {spec.shape[:1] for spec in arrays if isinstance(spec, ArraySpec)}
-    has_batch_axis = () not in leading and len(leading - {(None,)}) <= 1
+    has_batch_axis = may_be_batched and () not in leading and len(leading - {(None,)}) <= 1
 
     def per_row(nest: Nest) -> Nest:
         return nests.map_leaves(_without_batch_axis, nest) if has_batch_axis else nest

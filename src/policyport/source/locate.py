@@ -1,7 +1,6 @@
 """From whatever path the user gives to one policy on the local disk."""
 
 import os
-import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from functools import cached_property
@@ -10,7 +9,7 @@ from pathlib import Path
 from policyport.errors import SourceError
 from policyport.source.damage import impostor, sample
 from policyport.source.places import Place, numbered, reach, readable, search, the_only
-from policyport.source.scratch import Scratch
+from policyport.source.scratch import Scratch, is_literal, mirror
 
 MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 EXPORT_SUFFIXES = (".tflite", ".onnx")
@@ -62,16 +61,16 @@ class Location:
     def plain_path(self) -> Path:
         """`path` under a name that TensorFlow takes literally. It lasts as long as this object.
 
-        TensorFlow globs paths, so it cannot open `run[1]`, and it needs them to be valid UTF-8.
+        It may be a copy, so it is for reading only.
         """
-        if re.search(r"[*?\[\\\ud800-\udfff]", self.path.as_posix()):
-            return self._alias.path / "policy"
-        return self.path
+        return self.path if is_literal(self.path) else self._mirror.path
 
     @cached_property
-    def _alias(self) -> Scratch:
+    def _mirror(self) -> Scratch:
         scratch = Scratch()
-        (scratch.path / "policy").symlink_to(self.path.absolute())
+        mirror(
+            filter(lambda entry: _belongs_to_model(entry.name), self.path.iterdir()), scratch.path
+        )
         return scratch
 
 

@@ -81,8 +81,7 @@ def reach(path: str | os.PathLike[str]) -> Place:
         place = Place(RemotePath(shown.rstrip("/")), shown.rstrip("/"))
     else:
         local = Path(os.path.expanduser(shown)).absolute()
-        # Only the disk knows where ".." leads after a link.
-        place = Place(local.resolve() if os.pardir in local.parts else local, str(Path(shown)))
+        place = Place(_without_parent_steps(local), str(Path(shown)))
     outer, inner = place, deque[str]()
     while not outer.path.exists() and outer.path.parent != outer.path:
         inner.appendleft(outer.name)
@@ -92,6 +91,12 @@ def reach(path: str | os.PathLike[str]) -> Place:
     for name in inner:
         opened /= name
     return opened
+
+
+def _without_parent_steps(path: Path) -> Path:
+    """Only the disk knows where ".." leads after a link. Links after the last one stay links."""
+    above = next((folder for folder in (path, *path.parents) if folder.name == os.pardir), None)
+    return path if above is None else above.resolve() / path.relative_to(above)
 
 
 def search(root: Place, is_match: Callable[[Place, set[str]], bool]) -> list[Place]:
@@ -158,7 +163,7 @@ def _unpacked(file: Place) -> Place | None:
     if not archive.is_archive(sample(local.local_path)):
         return None
     scratch = Scratch()
-    # The name matters: it is all that marks a Learner's greedy_policy.zip.
+    # Under the archive's name, which may be that of one of a Learner's policies.
     folder = scratch.path / (file.name.partition(".")[0] or "archive")
     try:
         archive.unpack(local.local_path, folder, file.shown)

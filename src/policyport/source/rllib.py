@@ -11,6 +11,8 @@ from policyport.source.functions import signatures
 from policyport.source.scan import Scan
 from policyport.timesteps import PolicyStep, TimeStep
 
+SAVER = "RLlib"
+
 _CONSTANTS = {
     "is_training": False,
     "seq_lens": 1,
@@ -56,7 +58,7 @@ def read(scan: Scan) -> Convention | None:
         return PolicyStep(actions[0] if len(actions) == 1 else actions, state)
 
     return build_convention(
-        "RLlib",
+        SAVER,
         signature,
         observation=inputs["observations"],
         time_step=TimeStep(None, inputs.get("prev_reward"), None, inputs["observations"]),

@@ -1,10 +1,12 @@
 """Temporary folders that do not outlive their use, even when the process is killed."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,6 +36,24 @@ class Scratch:
                 lock = None  # where there are no locks, nobody clears leftovers either
             break
         self.remove = weakref.finalize(self, _remove, self.path, lock, os.getpid())
+
+
+def is_literal(path: Path) -> bool:
+    """TensorFlow globs paths, so it cannot open `run[1]`, and it needs them to be valid UTF-8."""
+    return not re.search(r"[*?\[\\\ud800-\udfff]", path.as_posix())
+
+
+def mirror(entries: Iterable[Path], folder: Path) -> None:
+    """Makes files and folders readable in `folder`, without the right to make symbolic links."""
+    for entry in entries:
+        if entry.is_dir():
+            (folder / entry.name).mkdir()
+            mirror(entry.iterdir(), folder / entry.name)
+        elif entry.is_file():
+            try:
+                os.link(entry.resolve(), folder / entry.name)
+            except OSError:  # another disk, or one without hard links
+                shutil.copyfile(entry, folder / entry.name)
 
 
 def _lock(folder: Path) -> int:

@@ -24,6 +24,10 @@ class StepSlice:
     inputs: frozenset[str]
     """The interface's names for those whose values are read."""
 
+    @property
+    def draws(self) -> bool:
+        return any(map(is_draw, self.ops))
+
 
 def slice_step(scan: Scan, convention: Convention) -> StepSlice:
     """Errs on the side of more: of a branch or a loop, everything counts."""
@@ -48,6 +52,10 @@ def slice_step(scan: Scan, convention: Convention) -> StepSlice:
         frozenset(op for each in slices for op in each.ops),
         frozenset(role for argument, role in roles if argument in read and isinstance(role, str)),
     )
+
+
+def function_draws(scan: Scan, name: str) -> bool:
+    return any(map(is_draw, _Slicer(scan).behind(name, None).ops))
 
 
 def is_draw(op: str) -> bool:

@@ -1,33 +1,250 @@
 """Makes a stochastic policy take its greedy action.
 
-Gaussian noise becomes zero, a categorical draw its argmax, a Bernoulli draw its likelier outcome,
-ε-greedy keeps its greedy arm, and noise kept in a variable is dropped. It must refuse anything
-else: with any other sampler, or a mixture, the result would be plausible and wrong.
+Every path from a draw to an action must be one of the forms of `_Form`, whose likeliest or median
+value is the one without noise. Anything else is refused: with another sampler, a mixture or a
+search among random candidates, the result would be plausible and wrong.
 """
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
 from policyport.errors import UnsupportedError
-from policyport.graph.ir import WRITE, Graph, Node, Tensor, descendants, walk
-from policyport.graph.ops import behind, const, op, reshape, uniform_value
+from policyport.graph.dependence import Source, remembered_keys, sources
+from policyport.graph.ir import Analysis, Graph, Node, Tensor, walk, walk_with_bodies
+from policyport.graph.ops import ELEMENTWISE, MOVING, behind, const, op, op_names, uniform_value
+from policyport.graph.passes.lower_draws import take_both_branches
+from policyport.graph.passes.remove_no_ops import index_range
+from policyport.graph.passes.unchain_seeds import seed_inputs
+from policyport.graph.streamlining import streamline
 
-_COMPARISONS = {"Less", "LessEqual", "Greater", "GreaterEqual"}
-_CENTRED = {"RandomStandardNormal", "TruncatedNormal"}
+_COMPARISONS = op_names("Greater GreaterEqual Less LessEqual")
+_CENTRED = op_names("RandomStandardNormal TruncatedNormal")
+_SUMS = op_names("Add AddN AddV2 BiasAdd Mean Neg Sub Sum")
+_PRODUCTS = op_names("BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum MatMul Mul")
+_SHIFTS = op_names("Add AddV2 BiasAdd Mul Neg Sub")
+_MONOTONE = _SHIFTS | op_names(
+    """Asinh Atan ClipByValue Elu Erf Exp Expm1 Maximum Minimum Relu Relu6 Selu Sigmoid Sinh
+    Softplus Softsign Tanh"""
+)
 
 
-def derandomise(graph: Graph) -> Graph:
-    graph = _drop_remembered_noise(graph).rewrite(_exploit)
-    for tensor in graph.outputs.values():
-        draws = [node for node in walk([tensor]) if node.is_draw]
-        if len(draws) > 1 and any(node.op == "Multinomial" for node in draws):
-            raise _no_greedy_action("one draw chooses among others, as in a mixture", draws[0])
-    graph = graph.rewrite(_most_likely)
+class _Form(Enum):
+    FIXED = auto()
+    """No draw has a say in it."""
+    GAUSSIAN = auto()
+    """A linear function of centred noise."""
+    SQUASHED = auto()
+    """Each element is a monotone function of a Gaussian."""
+    CHOICE = auto()
+    """A one-to-one function of a categorical or Bernoulli draw."""
+    UNIFORM = auto()
+    """Standard uniform draws."""
+    AIMLESS = auto()
+    """Made of uniform draws with no regard to the observation, beyond a mask."""
+    OTHER = auto()
+
+
+_GREEDY_FORMS = {_Form.FIXED, _Form.GAUSSIAN, _Form.SQUASHED, _Form.CHOICE}
+
+
+def derandomise(graph: Graph, actions: Collection[str]) -> Graph:
+    """`graph` must be streamlined. Its other outputs follow from the greedy `actions`."""
+    if not any(node.is_draw or seed_inputs(node) for node in walk_with_bodies(graph.results)):
+        return graph
+    noise = noise_variables(graph)
+    graph = replace(graph, writes={k: t for k, t in graph.writes.items() if k not in noise})
+    graph = graph.rewrite(lambda node: _zeros(node) if node.attrs.get("key") in noise else None)
+    graph = streamline(take_both_branches(graph.rewrite(_Recogniser(graph).exploit)))
+    recogniser = _Recogniser(graph)
+    chosen = [graph.outputs[name] for name in actions]
+    for tensor in chosen:
+        recogniser.require_greedy_form(tensor)
+    graph = graph.rewrite(_without_noise, only={node for node in walk(chosen) if node.is_draw})
+    source_of, remembered = sources(), remembered_keys(graph)
+    graph = replace(
+        graph,
+        writes={key: graph.writes[key] for key in remembered},
+        checks={m: t for m, t in graph.checks.items() if Source.DRAW not in source_of(t)},
+    )
     for node in graph.nodes:
         if node.is_draw:
-            raise _no_greedy_action(f"it draws with {node.op}, which has no likeliest value", node)
+            raise _no_greedy_action(f"its state or info draws with {node.op}", node)
     return graph
+
+
+def noise_variables(graph: Graph) -> list[str]:
+    """Those that gain centred noise and decay to zero, as an Ornstein-Uhlenbeck process does."""
+    source_of = sources(graph.writes)
+
+    def decay(key: str) -> float | None:
+        def combine(node: Node, factors: list[Any]) -> float | None:
+            """The factor of the variable in a sum of it and of centred noise."""
+            if node.op == "Weight" and node.attrs["key"] == key:
+                return 1
+            if node.op in _CENTRED or uniform_value(node.output) == 0:
+                return 0
+            if node.op == "Reshape":
+                return factors[0]
+            if node.op in ("Add", "AddV2", "Sub") and None not in factors:
+                return factors[0] + (-factors[1] if node.op == "Sub" else factors[1])
+            for factor, other in zip(factors, node.inputs[::-1], strict=True):
+                if node.op == "Mul" and factor is not None:
+                    if (scale := uniform_value(other)) is not None:
+                        return factor * float(scale)
+                    if factor == 0 and Source.DRAW not in source_of(other):
+                        return 0
+            return None
+
+        return Analysis(combine)(graph.writes[key])
+
+    drawn = [key for key, update in graph.writes.items() if Source.DRAW in source_of(update)]
+    return [key for key in drawn if (factor := decay(key)) is not None and abs(factor) < 1]
+
+
+class _Recogniser:
+    def __init__(self, graph: Graph) -> None:
+        self._source_of = sources(graph.writes)
+        self._form_of = Analysis(self._form)
+
+    def exploit(self, node: Node) -> Sequence[Tensor] | None:
+        """Drops exploration: ε-greedy's aimless arm, and noise that treats all scores alike."""
+        if node.op == "ArgMax" and node.inputs[0].op in ("Add", "AddV2", "Sub"):
+            terms = node.inputs[0].node.inputs
+            for kept, noise in [terms] if node.inputs[0].op == "Sub" else [terms, terms[::-1]]:
+                is_whole = kept.shape == noise.shape and kept.shape is not None
+                if is_whole and _is_identically_drawn(noise) and _has_preference(kept):
+                    return replace(node, inputs=(kept, node.inputs[1])).outputs
+        if node.op not in ("SelectV2", "If") or not self._is_coin(node.inputs[0]):
+            return None
+        if node.op == "If":
+            arms = [body.inline(node.inputs[1:]) for body in node.bodies.values()]
+        else:
+            arms = [[choice] for choice in node.inputs[1:]]
+        aimless = {_Form.UNIFORM, _Form.AIMLESS}
+        greedy = [arm for arm in arms if aimless.isdisjoint(map(self._form_of, arm))]
+        if len(greedy) != 1:
+            return None
+        fits = node.op == "If" or (node.shapes and greedy[0][0].shape == node.output.shape)
+        return greedy[0] if fits else None
+
+    def require_greedy_form(self, action: Tensor) -> None:
+        if self._form_of(action) in _GREEDY_FORMS:
+            return
+        for node in walk([action]):
+            if self._form_of(node.output) is _Form.OTHER:
+                reason = "is no sampler that is known" if node.is_draw else "reworks what was drawn"
+                raise _no_greedy_action(f"its {node.op} {reason}", node)
+        raise _no_greedy_action("it chooses with no regard to the observation", action.node)
+
+    def _is_coin(self, condition: Tensor) -> bool:
+        comparison = behind(condition, "Reshape", "BroadcastTo", "Tile", "LogicalNot").node
+        forms = set(map(self._form_of, comparison.inputs))
+        return comparison.op in _COMPARISONS and forms == {_Form.UNIFORM, _Form.FIXED}
+
+    def _form(self, node: Node, forms: list[_Form]) -> _Form:
+        if any(Source.WRITTEN in self._source_of(seed) for seed in seed_inputs(node)):
+            return _Form.OTHER
+        random = [form for form in forms if form is not _Form.FIXED]
+        if node.is_draw:
+            return _Form.OTHER if random else _form_of_draw(node)
+        if not random or (node.op == "Shape" and node.inputs[0].shape is not None):
+            return _Form.FIXED
+        if _Form.OTHER in random or node.bodies:
+            return _Form.OTHER
+        if set(random) <= {_Form.UNIFORM, _Form.AIMLESS}:
+            return self._form_of_uniform(node, forms)
+        if not set(random) <= _GREEDY_FORMS:
+            return _Form.OTHER
+        if node.op in MOVING and len(random) == sum(
+            form is not _Form.FIXED for form in forms[MOVING[node.op]]
+        ):
+            return max(random, key=lambda form: form.value)
+        if _Form.CHOICE in random:
+            is_kept = len(random) == 1 and _is_one_to_one(node, forms.index(_Form.CHOICE))
+            return _Form.CHOICE if is_kept else _Form.OTHER
+        return _form_of_gaussian(node, forms, random)
+
+    def _form_of_uniform(self, node: Node, forms: list[_Form]) -> _Form:
+        if node.op in ("Reshape", "BroadcastTo"):
+            return forms[0]
+        fixed = (t for t, form in zip(node.inputs, forms, strict=True) if form is _Form.FIXED)
+        observed = [tensor for tensor in fixed if Source.INPUT in self._source_of(tensor)]
+        if not observed or (node.op == "SelectV2" and observed == [node.inputs[0]]):
+            return _Form.AIMLESS
+        return _Form.CHOICE if node.op in _COMPARISONS and _Form.UNIFORM in forms else _Form.OTHER
+
+
+def _form_of_draw(node: Node) -> _Form:
+    if node.op == "Multinomial" and uniform_value(node.inputs[1]) == 1:
+        return _Form.CHOICE if _has_preference(node.inputs[0]) else _Form.AIMLESS
+    if node.op in _CENTRED:
+        return _Form.GAUSSIAN
+    return {"RandomUniform": _Form.UNIFORM, "RandomUniformInt": _Form.AIMLESS}.get(
+        node.op, _Form.OTHER
+    )
+
+
+def _form_of_gaussian(node: Node, forms: list[_Form], random: list[_Form]) -> _Form:
+    is_single = len(random) == 1
+    only_scales = (node.op == "Cast" and node.dtypes[0].is_floating) or (
+        node.op in ("RealDiv", "Div") and forms[1] is _Form.FIXED
+    )
+    is_linear = only_scales or node.op in _SUMS or (node.op in _PRODUCTS and is_single)
+    if is_linear and _Form.SQUASHED not in random:
+        return _Form.GAUSSIAN
+    return _Form.SQUASHED if is_single and (only_scales or node.op in _MONOTONE) else _Form.OTHER
+
+
+def _is_one_to_one(node: Node, position: int) -> bool:
+    """As a function of the choice, which is the input at `position`."""
+    if node.op == "Cast":
+        return node.dtypes[0].name != "bool"
+    if node.op == "GatherV2":
+        table, axis = node.inputs[0], node.inputs[2].value
+        if table.value is None or axis is None:
+            return table.dtype.is_floating
+        return np.unique(table.value, axis=int(axis)).shape == table.value.shape
+    if node.op in ("Minimum", "Maximum"):
+        span, bound = index_range(node.inputs[position]), node.inputs[1 - position].value
+        if span is None or bound is None:
+            return False
+        return bound.max() >= span[1] if node.op == "Minimum" else bound.min() <= span[0]
+    if node.op == "RealDiv":
+        return position == 0
+    return node.op in _SHIFTS or node.op in ("LogicalNot", "OneHot", "SelectV2")
+
+
+def _is_identically_drawn(noise: Tensor) -> bool:
+    """Whether its elements are independent, and have one distribution."""
+    shape = noise.shape
+    while noise.op in ELEMENTWISE:
+        varying = [tensor for tensor in noise.node.inputs if uniform_value(tensor) is None]
+        if len(varying) != 1:
+            return False
+        [noise] = varying
+    return noise.op in (*_CENTRED, "RandomUniform") and noise.shape == shape
+
+
+def _has_preference(logits: Tensor) -> bool:
+    logits = behind(logits, "Reshape", "Cast")
+    if logits.op == "SelectV2":
+        return any(uniform_value(choice) is None for choice in logits.node.inputs[1:])
+    return uniform_value(logits) is None
+
+
+def _zeros(weight: Node) -> Tensor:
+    return const(np.zeros(weight.output.shape or (), weight.dtypes[0].as_numpy_dtype))
+
+
+def _without_noise(draw: Node) -> Tensor:
+    if draw.op == "Multinomial":
+        return op("Reshape", op("ArgMax", draw.inputs[0], 1, output_type=draw.dtypes[0]), [-1, 1])
+    middle = 0.5 if draw.op == "RandomUniform" else 0
+    return op("Fill", draw.inputs[0], const(middle, draw.dtypes[0]))
 
 
 def _no_greedy_action(reason: str, node: Node) -> UnsupportedError:
@@ -35,89 +252,3 @@ def _no_greedy_action(reason: str, node: Node) -> UnsupportedError:
         f"This policy's greedy action cannot be derived exactly: {reason} (at {node.origin!r}).\n"
         "Use it stochastically, or save the greedy policy (`agent.policy`, or a `GreedyPolicy`)."
     )
-
-
-def _draws(tensor: Tensor) -> set[str]:
-    return {node.op for node in walk([tensor]) if node.is_draw}
-
-
-def _zeros(tensor: Tensor) -> Tensor:
-    return const(np.zeros(tensor.shape or (), tensor.dtype.as_numpy_dtype))
-
-
-def _drop_remembered_noise(graph: Graph) -> Graph:
-    """A variable fed by draws and not by inputs is a noise process, such as Ornstein-Uhlenbeck."""
-    observed = _observed(list(graph.writes.values()))
-    noise = {
-        key
-        for key, update in graph.writes.items()
-        if _draws(update) and _draws(update) <= _CENTRED and update.node not in observed
-    }
-    kept = graph.keeping(n for n in graph.outputs if n.removeprefix(WRITE) not in noise)
-    return kept.rewrite(
-        lambda node: (
-            _zeros(node.output) if node.op == "Weight" and node.attrs["key"] in noise else None
-        )
-    )
-
-
-def _observed(tensors: list[Tensor]) -> set[Node]:
-    """Nodes that depend on an input's values, not just on the batch size."""
-    readers = descendants(
-        tensors, lambda node: node.op != "Shape" and any(t.op == "Input" for t in node.inputs)
-    )
-    return readers | {tensor.node for tensor in tensors if tensor.op == "Input"}
-
-
-def _coin(condition: Tensor) -> tuple[Node, int] | None:
-    """A comparison of a standard uniform draw with a threshold, and the draw's position in it."""
-    comparison = behind(condition, "Reshape", "BroadcastTo").node
-    if comparison.op in _COMPARISONS:
-        for position, operand in enumerate(comparison.inputs):
-            is_uniform = behind(operand, "Reshape").op == "RandomUniform"
-            if is_uniform and not _draws(comparison.inputs[1 - position]):
-                return comparison, position
-    return None
-
-
-def _exploit(node: Node) -> Tensor | list[Tensor] | None:
-    """Where a coin picks between a uniform choice and the policy's own, takes the policy's."""
-    if node.op not in ("Select", "SelectV2", "If") or not _coin(node.inputs[0]):
-        return None
-    if node.op == "If":
-        arms = [body.inline(node.inputs[1:]) for body in node.bodies.values()]
-    else:
-        arms = [[choice] for choice in node.inputs[1:]]
-    greedy = [arm for arm in arms if all(_draws(tensor) <= _CENTRED for tensor in arm)]
-    if len(greedy) != 1:
-        return None
-    if node.op != "If" and greedy[0][0].shape != node.output.shape:
-        return None
-    return greedy[0]
-
-
-def _most_likely(node: Node) -> Tensor | None:
-    if node.op in _CENTRED:
-        return op("Fill", node.inputs[0], const(0, node.dtypes[0]))
-    if node.op == "Multinomial" and uniform_value(node.inputs[1]) == 1:
-        if not _has_preference(node.inputs[0]):
-            raise _no_greedy_action("it chooses uniformly at random", node)
-        best = op("ArgMax", node.inputs[0], 1, output_type=node.dtypes[0])
-        return op("Reshape", best, [-1, 1])
-    if node.op in _COMPARISONS and (coin := _coin(node.output)):
-        # A constant threshold is dropout or exploration, not the policy's own probability.
-        operands, position = list(node.inputs), coin[1]
-        if operands[1 - position].node in _observed(operands):
-            draw = operands[position]
-            if draw.shape is not None:
-                half = op("Fill", behind(draw, "Reshape").node.inputs[0], const(0.5, draw.dtype))
-                operands[position] = reshape(half, draw.shape)
-                return replace(node, inputs=tuple(operands)).output
-    return None
-
-
-def _has_preference(logits: Tensor) -> bool:
-    logits = behind(logits, "Reshape", "Cast")
-    if logits.op == "SelectV2":
-        logits = logits.node.inputs[1]
-    return uniform_value(logits) is None

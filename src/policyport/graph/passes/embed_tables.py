@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ir import Graph, Node, Tensor, UntraceableError
 from policyport.graph.ops import cast, const, op
 from policyport.loading.scope import eager_on_cpu
 
@@ -33,10 +33,13 @@ def _embed(node: Node, portable: bool) -> Tensor | None:
             table_handle=table["handle"], Tkeys=queries.dtype, Tvalues=default.dtype
         )
     )
-    # A dense hash table lists its keys as a column, and its values too.
-    keys, values = keys.ravel(), values.reshape(len(keys), *(default.shape or ()))
+    if keys.ndim > 1:  # A dense hash table lists its keys as a column, and its values too.
+        if keys.shape[1] > 1 or default.shape is None:
+            raise UntraceableError(f"it looks up keys that are vectors, at {node.origin!r}")
+        keys, values = keys.ravel(), values.reshape(len(keys), *default.shape)
     if not len(keys):
-        return op("Fill", op("Shape", queries), default)
+        shape = op("ConcatV2", [op("Shape", queries), const(values.shape[1:], tf.int32)], 0)
+        return op("BroadcastTo", default, shape)
     flat = op("Reshape", queries, [-1])
     if queries.dtype != tf.string:
         order = np.argsort(keys)

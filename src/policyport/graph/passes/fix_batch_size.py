@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from policyport.engine import chunks
 from policyport.graph.ir import Graph, Node, Tensor, rewrite_tensors
-from policyport.graph.ops import const, op
+from policyport.graph.ops import all_true, const, op
 
 
 def fix_batch_size(graph: Graph, batch_size: int | None) -> Graph:
-    """Fold the result again: its shapes are stale."""
+    """Its writes must be lifted. Fold the result again: its shapes are stale."""
     saved, fixed = graph.batch_size, replace(graph, batch_size=batch_size or graph.batch_size)
     if saved is None or batch_size in (None, saved):
         return fixed
@@ -23,10 +24,10 @@ def fix_batch_size(graph: Graph, batch_size: int | None) -> Graph:
                 else None
             )
 
-        return rewrite_tensors(graph.outputs.values(), take_rows)
+        return rewrite_tensors(graph.results, take_rows)
 
-    padded = np.minimum(np.arange(fixed.rows + -fixed.rows % saved, dtype=np.int32), fixed.rows - 1)
-    copies = [copy_for(rows) for rows in padded.reshape(-1, saved)]
-    joined = [op("ConcatV2", p, 0) if len(p) > 1 else p[0] for p in zip(*copies, strict=True)]
+    copies = [copy_for(rows.astype(np.int32)) for rows in chunks(fixed.rows, saved)]
+    results, count = list(zip(*copies, strict=True)), len(graph.outputs)
+    joined = [op("ConcatV2", parts, 0) if len(parts) > 1 else parts[0] for parts in results[:count]]
     kept = [op("StridedSlice", tensor, [0], [fixed.rows], [1]) for tensor in joined]
-    return replace(fixed, outputs=dict(zip(graph.outputs, kept, strict=True)))
+    return fixed.with_results([*kept, *(all_true(op("Pack", parts)) for parts in results[count:])])

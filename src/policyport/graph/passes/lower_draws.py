@@ -1,14 +1,17 @@
 """Builds every draw from the two that all runtimes have: standard uniform and standard normal.
 
 It must not fire on an integer range too wide for a float32 to pick from evenly, or on a
-stateless op whose seed never changes.
+stateless op that is not `freshly_seeded`.
 """
+
+from dataclasses import replace
 
 import tensorflow as tf
 
 from policyport.graph.gaussian import normal_cdf, normal_quantile
-from policyport.graph.ir import Graph, Node, Tensor, walk
+from policyport.graph.ir import Graph, Node, Tensor, walk_with_bodies
 from policyport.graph.ops import cast, const, op, uniform_value
+from policyport.graph.passes.unchain_seeds import freshly_seeded
 
 _WIDEST_RANGE = 2**16
 _GAMMA_TRIALS = 8
@@ -16,21 +19,38 @@ _GAMMA_TRIALS = 8
 
 
 def lower_draws(graph: Graph) -> Graph:
-    return graph.rewrite(_take_both_branches, in_bodies=True).rewrite(_lower, in_bodies=True)
+    """`graph` must be streamlined."""
+    fresh = freshly_seeded(graph.results)
+    chosen = {node for node in walk_with_bodies(graph.results) if node.is_draw or node in fresh}
+    checks = dict(graph.checks)
+    for node in graph.nodes:
+        if node.op == "RandomUniformInt" and any(t.value is None for t in node.inputs[1:]):
+            span = op("Sub", node.inputs[2], node.inputs[1])
+            fits = op("LogicalAnd", op("Greater", span, 0), op("LessEqual", span, _WIDEST_RANGE))
+            checks[f"{node.origin}: an export draws from 1 to {_WIDEST_RANGE} integers"] = fits
+    return replace(graph, checks=checks).rewrite(_lower, in_bodies=True, only=chosen)
 
 
-def _take_both_branches(node: Node) -> list[Tensor] | None:
-    """LiteRT prepares a branch each time that it is taken, which restarts a seeded draw in it."""
-    if node.op != "If" or not node.is_draw:
+def take_both_branches(graph: Graph) -> Graph:
+    """Of an `If` that draws, where both give one shape. The shapes must be noted.
+
+    LiteRT prepares a branch each time that it is taken, which restarts a seeded draw in it.
+    """
+    return graph.rewrite(_select_among_branches, in_bodies=True)
+
+
+def _select_among_branches(node: Node) -> list[Tensor] | None:
+    if node.op != "If" or not node.is_draw or len(node.shapes) < len(node.dtypes):
         return None
-    condition = op("Reshape", cast(node.inputs[0], tf.bool), const([], tf.int32))
+    if node.inputs[0].shape != ():
+        return None
     arms = (node.bodies[name].inline(node.inputs[1:]) for name in ("then_branch", "else_branch"))
-    return [op("SelectV2", condition, *pair) for pair in zip(*arms, strict=True)]
+    return [
+        op("SelectV2", cast(node.inputs[0], tf.bool), *pair) for pair in zip(*arms, strict=True)
+    ]
 
 
 def _lower(node: Node) -> Tensor | None:
-    if node.op.startswith("Stateless") and not any(each.is_draw for each in walk(node.inputs)):
-        return None
     match node.op:
         case "RandomUniformInt":
             return _integer(*node.inputs)
@@ -68,6 +88,8 @@ def _integer(shape: Tensor, low: Tensor, high: Tensor) -> Tensor | None:
 def _categorical(logits: Tensor, dtype: tf.DType) -> Tensor:
     """The Gumbel-max trick. A draw of exactly 0 would lose to a masked-out action."""
     uniform = op("Maximum", _uniform(op("Shape", logits), logits.dtype), 1e-30)
+    # Large logits would round the noise away.
+    logits = op("Sub", logits, op("Max", logits, 1, keep_dims=True))
     scores = op("Sub", logits, op("Log", op("Neg", op("Log", uniform))))
     return op("Reshape", op("ArgMax", scores, 1, output_type=dtype), [-1, 1])
 
@@ -98,12 +120,13 @@ def _gamma(shape: Tensor, alpha: Tensor) -> Tensor:
     return op("Maximum", op("Mul", op("Mul", d, chosen), op("SelectV2", is_small, boost, 1)), 1e-37)
 
 
-def _parameterized(node: Node) -> Tensor:
+def _parameterized(node: Node) -> Tensor | None:
     shape, parameters = node.inputs[0], node.inputs[-4:]
     if node.op == "ParameterizedTruncatedNormal":
         # Its parameters line up with the leading axis.
-        rank = len(node.output.shape or (0, 0))
-        parameters = tuple(op("Reshape", p, [-1] + [1] * (rank - 1)) for p in parameters)
+        if not shape.shape:
+            return None
+        parameters = tuple(op("Reshape", p, [-1] + [1] * (shape.shape[0] - 1)) for p in parameters)
     mean, stddev, *bounds = parameters
     low, high = (op("RealDiv", op("Sub", bound, mean), stddev) for bound in bounds)
     value = op("AddV2", mean, op("Mul", stddev, _truncated(shape, low, high)))

@@ -1,10 +1,16 @@
 """The lowerings that not every runtime needs."""
 
-import numpy as np
+import itertools
+from dataclasses import replace
 
-from policyport.graph.ir import Node, Rule, Tensor
+import numpy as np
+import tensorflow as tf
+
+from policyport.graph import elementary
+from policyport.graph.ir import Graph, Node, Tensor
 from policyport.graph.ops import cast, const, op, uniform_value
 from policyport.graph.passes.lower_ops import Lowerings, unary
+from policyport.graph.passes.remove_no_ops import index_range
 
 _MICRO_MOST_INPUTS = 10
 
@@ -27,11 +33,14 @@ def _at_most_one(node: Node) -> Tensor | None:
 
 def _one_hot(node: Node) -> Tensor | None:
     indices, depth, on, off = node.inputs
-    if depth.value is None or node.attrs["axis"] != -1:
+    axis = node.attrs["axis"]
+    if axis != -1 and indices.shape is None:
         return None
-    positions = const(np.arange(int(depth.value)), indices.dtype)
+    indices = indices if indices.dtype == tf.int64 else cast(indices, tf.int32)
+    later = 0 if axis == -1 else len(indices.shape or ()) - axis
+    positions = op("Reshape", cast(op("Range", 0, depth, 1), indices.dtype), [-1] + [1] * later)
     # With `Equal`, the converter would put the one-hot together again.
-    return op("SelectV2", op("NotEqual", op("ExpandDims", indices, -1), positions), off, on)
+    return op("SelectV2", op("NotEqual", op("ExpandDims", indices, axis), positions), off, on)
 
 
 def _join(parts: list[Tensor], axis: Tensor | int) -> Tensor:
@@ -85,24 +94,54 @@ def _cosine_of_arcsine(x: Tensor) -> Tensor:
     return op("Sqrt", op("Mul", op("Sub", 1, x), op("AddV2", x, 1)))
 
 
-def _hyperbolic(join: str) -> Rule:
-    return unary(lambda x: op("Mul", op(join, op("Exp", x), op("Exp", op("Neg", x))), 0.5))
+def _refuse_negative_indices(node: Node) -> Tensor | None:
+    """ONNX counts them from the end. One beyond the end raises, as it does in TensorFlow."""
+    indices = node.inputs[1]
+    if indices.dtype.is_unsigned or (index_range(indices) or (-1,))[0] >= 0:
+        return None
+    indices = cast(indices, tf.int64)
+    guarded = op("SelectV2", op("Less", indices, 0), 2**40, indices)
+    attrs = node.attrs | {"Tindices": tf.int64}
+    return replace(node, inputs=(node.inputs[0], guarded, *node.inputs[2:]), attrs=attrs).output
+
+
+def separate_streams(graph: Graph) -> Graph:
+    """Has each draw throw away its first few numbers, and no two draws equally many.
+
+    ONNX Runtime gives each node a linear congruential generator, with consecutive seeds. In step
+    they are linearly related, and the first number of each is little more than its seed.
+    """
+    skips = itertools.count(4, 2)
+
+    def skip(node: Node) -> Tensor | None:
+        if node.op not in ("RandomUniform", "RandomStandardNormal"):
+            return None
+        shape, count = cast(node.inputs[0], tf.int32), next(skips)
+        size = op("AddV2", op("Prod", shape, 0, keep_dims=True), count)
+        numbers = op(node.op, size, **node.attrs)
+        return op("Reshape", op("Slice", numbers, [count], [-1]), shape)
+
+    return graph.rewrite(skip, in_bodies=True)
 
 
 FOR_ONNX: Lowerings = {
     **dict.fromkeys(("FloorDiv", "FloorMod"), _floor_division),
     "Add": _newer_add,
     "GreaterEqual": _mirrored,
-    "Log1p": unary(lambda x: op("Log", op("AddV2", x, 1))),
+    **dict.fromkeys(("GatherV2", "GatherNd"), _refuse_negative_indices),
+    **dict.fromkeys(
+        ("TensorScatterAdd", "TensorScatterSub", "TensorScatterUpdate"), _refuse_negative_indices
+    ),
+    "Sigmoid": unary(elementary.sigmoid),
     "OneHot": _one_hot,
 }
 FOR_LITERT: Lowerings = {
     "Acos": unary(lambda x: op("Atan2", _cosine_of_arcsine(x), x)),
     "Asin": unary(lambda x: op("Atan2", x, _cosine_of_arcsine(x))),
     "Atan": unary(lambda x: op("Atan2", x, op("OnesLike", x))),
-    "Cosh": _hyperbolic("AddV2"),
+    "Cosh": unary(elementary.cosh),
     "Mul": _times_zero,
-    "Sinh": _hyperbolic("Sub"),
+    "Sinh": unary(elementary.sinh),
     "Tan": unary(lambda x: op("RealDiv", op("Sin", x), op("Cos", x))),
 }
 FOR_MICRO: Lowerings = {

@@ -3,14 +3,13 @@
 A lowering returns None, and the op stays, where it lacks a shape or constant that it needs.
 """
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 
-from policyport.graph.gaussian import normal_cdf, normal_quantile
+from policyport.graph import elementary, gaussian
 from policyport.graph.ir import Graph, Node, Rule, Tensor
 from policyport.graph.ops import cast, const, op, uniform_value
 
@@ -22,12 +21,6 @@ def lower_ops(graph: Graph, lowerings: Lowerings) -> Graph:
     return graph.rewrite(
         lambda node: lowerings[node.op](node) if node.op in lowerings else None, in_bodies=True
     )
-
-
-def _softplus(node: Node) -> Tensor:
-    """The converters' log(1 + exp(x)) overflows from x = 89."""
-    (x,) = node.inputs
-    return op("AddV2", op("Relu", x), op("Log", op("AddV2", op("Exp", op("Neg", op("Abs", x))), 1)))
 
 
 def _diagonal(node: Node) -> Tensor | None:
@@ -96,7 +89,7 @@ def _broadcast_shapes(node: Node) -> Tensor:
         op("ConcatV2", [op("Fill", op("Sub", op("Maximum", *lengths), n), const(1, t.dtype)), t], 0)
         for t, n in zip(node.inputs, lengths, strict=True)
     ]
-    return op("Maximum", *padded)
+    return op("SelectV2", op("Equal", padded[0], 1), padded[1], padded[0])
 
 
 def _integer_abs(node: Node) -> Tensor | None:
@@ -128,29 +121,21 @@ def _resize_floats(node: Node) -> Tensor:
 
 
 def _bucketize(node: Node) -> Tensor:
-    values = op("ExpandDims", cast(node.inputs[0], tf.float32), -1)
-    passed = op("GreaterEqual", values, const(node.attrs["boundaries"], tf.float32))
+    """TensorFlow too compares an integer with the boundaries as a float32."""
+    (x,) = node.inputs
+    values = op("ExpandDims", x if x.dtype.is_floating else cast(x, tf.float32), -1)
+    passed = op("GreaterEqual", values, const(node.attrs["boundaries"], values.dtype))
     return op("Sum", cast(passed, tf.int32), -1)
-
-
-def _scaled_cdf(x: Tensor, factor: float) -> Tensor:
-    return op("Mul", normal_cdf(op("Mul", x, factor * math.sqrt(2))), 2)
 
 
 def unary(build: Callable[[Tensor], Tensor]) -> Callable[[Node], Tensor]:
     return lambda node: build(node.inputs[0])
 
 
-def _selu(x: Tensor) -> Tensor:
-    # The constants of Klambauer et al. (2017), as in TensorFlow's kernel.
-    negative = op("Mul", op("Sub", op("Exp", op("Minimum", x, 0)), 1), 1.7580993408473768)
-    return op("AddV2", op("Mul", op("Relu", x), 1.0507009873554805), negative)
-
-
 SHORTCUTS: Lowerings = {"MatMul": _scale_columns}
 """They match ops that `PORTABLE` would take apart, so they go first."""
 PORTABLE: Lowerings = {
-    "Softplus": _softplus,
+    "Softplus": unary(elementary.softplus),
     **dict.fromkeys(
         ("DiagPart", "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3"), _diagonal
     ),
@@ -164,21 +149,18 @@ PORTABLE: Lowerings = {
     "DivNoNan": _divide_or_zero,
     "MulNoNan": _product_or_zero(1, lambda x, y: op("Mul", x, y)),
     "Xlogy": _product_or_zero(0, lambda x, y: op("Mul", x, op("Log", y))),
-    "Xlog1py": _product_or_zero(0, lambda x, y: op("Mul", x, op("Log1p", y))),
+    "Xlog1py": _product_or_zero(0, lambda x, y: op("Mul", x, elementary.log1p(y))),
     "Xdivy": _product_or_zero(0, lambda x, y: op("RealDiv", x, y)),
-    "Expm1": unary(lambda x: op("Sub", op("Exp", x), 1)),
+    "Expm1": unary(elementary.expm1),
+    "Log1p": unary(elementary.log1p),
     "Softsign": unary(lambda x: op("RealDiv", x, op("AddV2", op("Abs", x), 1))),
-    "Selu": unary(_selu),
-    "Atanh": unary(
-        lambda x: op("Mul", op("Log", op("RealDiv", op("AddV2", x, 1), op("Sub", 1, x))), 0.5)
-    ),
+    "Selu": unary(elementary.selu),
+    "Atanh": unary(elementary.atanh),
     "IsFinite": unary(lambda x: op("LessEqual", op("Abs", x), x.dtype.max)),
     "IsInf": unary(lambda x: op("Greater", op("Abs", x), x.dtype.max)),
     "IsNan": unary(lambda x: op("NotEqual", x, x)),
-    "Erf": unary(lambda x: op("Sub", _scaled_cdf(x, 1), 1)),
-    "Erfc": unary(lambda x: _scaled_cdf(x, -1)),
-    "Ndtri": unary(normal_quantile),
-    "Erfinv": unary(
-        lambda x: op("Mul", normal_quantile(op("Mul", op("AddV2", x, 1), 0.5)), 0.5**0.5)
-    ),
+    "Erf": unary(gaussian.erf),
+    "Erfc": unary(gaussian.erfc),
+    "Erfinv": unary(gaussian.erfinv),
+    "Ndtri": unary(gaussian.normal_quantile),
 }

@@ -1,10 +1,11 @@
-"""Computes once what the graph computes twice. It must not merge two draws."""
+"""Computes once what the graph computes twice. It must not merge draws or clocks."""
 
 from collections.abc import Hashable
 
 import numpy as np
 
 from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ops import is_stateful
 
 _SMALL = 256
 
@@ -13,7 +14,7 @@ def merge_duplicates(graph: Graph) -> Graph:
     first: dict[Hashable, Node] = {}
 
     def merge(node: Node) -> list[Tensor] | None:
-        if node.bodies or node.is_draw:
+        if node.bodies or is_stateful(node):
             return None
         attrs = tuple((name, _identity(value)) for name, value in sorted(node.attrs.items()))
         return first.setdefault((node.op, node.inputs, attrs), node).outputs

@@ -5,11 +5,13 @@ It must not fire where a shape is unknown, or where an operand is what broadcast
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import tensorflow as tf
 
 from policyport.graph.ir import Graph, Node, Shape, Tensor
-from policyport.graph.ops import ELEMENTWISE, behind, const, op, reshape, uniform_value
+from policyport.graph.ops import ELEMENTWISE, MOVING, behind, const, op, reshape, uniform_value
+from policyport.graph.shapes.facts import broadcast
 
 # Ops that only reshape, provided that their output has as many elements as their input.
 _RESHAPING = {
@@ -25,6 +27,10 @@ _NEUTRAL = {
     "RealDiv": (1, (1,)),
     "LogicalAnd": (True, (0, 1)),
     "LogicalOr": (False, (0, 1)),
+}
+_RANGE_INPUTS = {
+    **dict.fromkeys(("Add", "AddV2", "Cast", "Maximum", "Minimum"), slice(None)),
+    "RandomUniformInt": slice(1, None),
 }
 
 
@@ -45,6 +51,8 @@ def _simplify(node: Node) -> Tensor | None:
     if node.op in _RESHAPING:
         return _as_reshape(node, shape)
     if node.op not in ELEMENTWISE:
+        return None
+    if node.op == "Atan2":  # TFLite's does not broadcast.
         return None
     kept = _deciding_operand(node)
     return kept if kept and kept.shape == shape else _without_broadcasts(node, shape)
@@ -89,28 +97,34 @@ def _deciding_operand(node: Node) -> Tensor | None:
             return node.inputs[1 - position]
     if node.op in ("Minimum", "Maximum") and constants[1] is not None:
         # TF-Agents clips an index to bounds that it cannot leave.
-        span = _index_range(node.inputs[0])
+        span = index_range(node.inputs[0])
         if span and (span[1] <= constants[1] if node.op == "Minimum" else span[0] >= constants[1]):
             return node.inputs[0]
     return None
 
 
-def _index_range(tensor: Tensor) -> tuple[int, int] | None:
-    while tensor.op in ("Reshape", "Cast") and tensor.dtype in (tf.int32, tf.int64):
-        tensor = tensor.node.inputs[0]
-    if tensor.op == "SelectV2":
-        one, other = map(_index_range, tensor.node.inputs[1:])
-        return (min(one[0], other[0]), max(one[1], other[1])) if one and other else None
-    if tensor.op == "RandomUniformInt":
-        low, high = (bound.value for bound in tensor.node.inputs[1:])
-        return None if low is None or high is None else (int(low), int(high) - 1)
-    if tensor.op not in ("ArgMax", "Multinomial"):
+def index_range(tensor: Tensor, depth: int = 8) -> tuple[int, int] | None:
+    """The least and the greatest value of a choice among actions, where ops near by show them."""
+    node = tensor.node
+    if tensor.dtype not in (tf.int32, tf.int64) or not depth:
         return None
-    scores, axis = tensor.node.inputs
-    position = -1 if tensor.op == "Multinomial" else axis.value
-    if scores.shape is None or position is None or scores.shape[int(position)] < 1:
+    if tensor.value is not None:
+        return (int(tensor.value.min()), int(tensor.value.max())) if tensor.value.size else None
+    if node.op in ("ArgMax", "Multinomial"):
+        scores, axis = (
+            node.inputs[0].shape,
+            -1 if node.op == "Multinomial" else node.inputs[1].value,
+        )
+        count = 0 if scores is None or axis is None else scores[int(axis)]
+        return (0, count - 1) if count > 0 else None
+    parts = MOVING.get(node.op) or _RANGE_INPUTS.get(node.op, slice(0))
+    spans: list[Any] = [index_range(part, depth - 1) for part in node.inputs[parts]]
+    if not spans or None in spans:
         return None
-    return 0, scores.shape[int(position)] - 1
+    lows, highs = zip(*spans, strict=True)
+    low, high = (sum(lows), sum(highs)) if node.op in ("Add", "AddV2") else (min(lows), max(highs))
+    high -= node.op == "RandomUniformInt"
+    return (low, high) if tf.int32.min <= low <= high <= tf.int32.max else None
 
 
 def _without_broadcasts(node: Node, shape: Shape) -> Tensor:
@@ -121,12 +135,6 @@ def _without_broadcasts(node: Node, shape: Shape) -> Tensor:
         if operand.op in ("Fill", "Tile", "Reshape") and uniform_value(operand) is not None:
             small = const(uniform_value(operand), operand.dtype)
         trial = [*operands[:index], small, *operands[index + 1 :]]
-        if small.shape is not None and _broadcast([t.shape or () for t in trial]) == shape:
+        if small.shape is not None and broadcast([t.shape or () for t in trial]) == shape:
             operands = trial
     return replace(node, inputs=tuple(operands)).output
-
-
-def _broadcast(shapes: list[Shape]) -> Shape:
-    rank = max(map(len, shapes))
-    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return tuple(next((size for size in column if size != 1), 1) for column in columns)

@@ -16,7 +16,7 @@ def sink_reshapes(graph: Graph) -> Graph:
 
 def _sink(node: Node) -> Tensor | None:
     shape = node.shapes.get(0)
-    if shape is None or sum(size < 0 for size in shape) > 1:
+    if shape is None or sum(size < 0 for size in shape) > 1 or 0 in shape:
         return None
     if node.op == "Reshape" and node.inputs[0].op == "Reshape":
         return reshape(node.inputs[0], shape)

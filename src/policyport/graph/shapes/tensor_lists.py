@@ -1,17 +1,13 @@
-"""Removes the tensor lists that an unrolled RNN leaves, by handing each item to its reader.
+"""Hands each item of a tensor list to its reader, so that an unrolled RNN needs no list.
 
 It must not fire where an index or the list's length is not a constant, or an item was never set.
 """
 
-from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ir import Node, Tensor
 from policyport.graph.ops import op
 
 
-def forward_tensor_lists(graph: Graph) -> Graph:
-    return graph.rewrite(_forward)
-
-
-def _forward(node: Node) -> Tensor | None:
+def forward_items(node: Node) -> Tensor | None:
     if node.op == "TensorListGetItem" and node.inputs[1].value is not None:
         return _item(node.inputs[0], int(node.inputs[1].value))
     if node.op == "TensorListStack" and (length := _length(node.inputs[0])):
@@ -35,6 +31,8 @@ def _item(items: Tensor, index: int) -> Tensor | None:
 
 def _length(items: Tensor) -> int | None:
     while items.op == "TensorListSetItem":
+        if items.node.attrs.get("resize_if_index_out_of_bounds"):
+            return None
         items = items.node.inputs[0]
     length = items.node.inputs[1].value if items.op == "TensorListReserve" else None
     return None if length is None else int(length)

@@ -1,0 +1,155 @@
+"""The default engine: the step graph, once it has acted as the restored function does."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from policyport.engine import Arrays, Batch, Engine, take_rows
+from policyport.errors import InputError, VerificationError
+from policyport.graph.derivation import Derivation
+from policyport.graph.ir import UntraceableError
+from policyport.graph.tracing import Step
+from policyport.loading import forks
+from policyport.runtime.symbolic import InGraph
+from policyport.runtime.tensorflow_engine import TensorFlowEngine
+from policyport.runtime.variables import Variables
+from policyport.timesteps import MID
+from policyport.verification.judge import Judge
+from policyport.verification.original import Original
+
+_MOST_DRAWN_ROWS = 8
+_GREEDY_DRAWS = 200
+_UNUSED_INPUTS = {"step_type": MID, "discount": 1}
+_log = logging.getLogger("policyport")
+
+Compiler = Callable[[], tuple[Derivation, TensorFlowEngine]]
+
+
+class BackstopEngine(Engine):
+    """Each of the two sessions is compared before its first answer, on the caller's own input.
+
+    Args:
+        compile: Is called again when a lookup table, which the graph holds, has changed.
+        as_saved: Takes over after a mismatch. It raises where that would not do what was asked.
+    """
+
+    def __init__(
+        self,
+        step: Step,
+        variables: Variables,
+        compile: Compiler,
+        as_saved: Callable[[str], Engine],
+    ) -> None:
+        self._step, self._variables = step, variables
+        self._compile, self._as_saved = compile, as_saved
+        self._recompile()
+        engine = self._fast
+        self.inputs, self.outputs, self.masks = engine.inputs, engine.outputs, engine.masks
+        self.ignored_inputs, self.batch_size = engine.ignored_inputs, engine.batch_size
+
+    def seeded(self, seed: int) -> Engine:
+        return _Seeded(self, seed) if self._fast.draws else self
+
+    def run(self, arrays: Arrays, rows: int, seed: int | None = None) -> Arrays:
+        variables = self._variables
+        if (
+            rows not in self._trusted
+            or variables.table_version != self._table_version
+            or (variables.is_shared and variables.table_version)
+        ):
+            self._prepare(arrays, rows)
+        if self._failure:
+            return self._run_as_saved(arrays, seed, self._failure)
+        try:
+            return (self._fast if seed is None else self._fast.seeded(seed)).run(arrays, rows)
+        except InputError as error:
+            # The graph computes both arms of some conditionals. The function has the last word,
+            # unless a second try would mean a second draw.
+            if self._fast.draws or self._derivation.is_greedy:
+                raise
+            return self._run_as_saved(arrays, seed, str(error))
+
+    def _recompile(self) -> None:
+        with self._variables.lock:
+            self._table_version = self._variables.table_version
+            self._derivation, self._fast = self._compile()
+            self._trusted: set[int] = set()
+            self._failure = ""
+
+    def _prepare(self, arrays: Arrays, rows: int) -> None:
+        forks.refuse_if_forked()
+        if tf.inside_function():
+            raise InGraph
+        with self._variables.lock:
+            weights = self._variables.current() | self._variables.written
+            if self._variables.table_version != self._table_version:
+                self._recompile()
+            is_known = any((size == 1) == (rows == 1) for size in self._trusted)
+            if not is_known and not self._failure:
+                try:
+                    self._compare(self._named(arrays), weights)
+                except (VerificationError, UntraceableError) as error:
+                    cause = str(error).splitlines()[-1].rstrip(".")
+                    self._failure = f"its rewritten step does not act as the saved one ({cause})"
+                    _log.warning("The policy runs only as it was saved, because %s.", self._failure)
+            self._trusted.add(rows)
+
+    def _compare(self, inputs: Batch, weights: Batch) -> None:
+        derivation = self._derivation
+        keys = dict.fromkeys((*derivation.graph.writes, *derivation.noise))
+        names = {
+            f"{'noise' if key in derivation.noise else 'variable'}_{i}": key
+            for i, key in enumerate(keys)
+        }
+        rows = len(inputs[self.inputs[0]])
+        for name, key in names.items():
+            value = weights[key] * 0 if key in derivation.noise else weights[key]
+            inputs[name] = np.broadcast_to(value, (rows, *np.shape(value)))
+        # A stream of its own, so that a seeded one stays at its start.
+        engine = self._fast.seeded(np.random.SeedSequence().generate_state(1).item())
+
+        def rehearse(inputs: Batch) -> Batch:
+            outputs, writes = engine.rehearse([inputs[name] for name in self.inputs], weights)
+            for name, key in names.items():
+                value = writes[key] if key in writes else inputs[name][0]
+                outputs[f"next_{name}"] = np.broadcast_to(value, (len(inputs[name]), *value.shape))
+            return outputs
+
+        random = derivation.random_outputs(names)
+        judge = Judge(Original(self._step, weights, names, derivation.takes_mode), random)
+        judge.compare(rehearse, inputs, judge.original.run(inputs))
+        few = inputs if self.batch_size else take_rows(inputs, slice(_MOST_DRAWN_ROWS))
+        if derivation.is_greedy:
+            judge.compare_greedy(rehearse, few, _GREEDY_DRAWS)
+        else:
+            judge.compare_ranges(rehearse, few)
+
+    def _named(self, arrays: Arrays) -> Batch:
+        rows, specs = len(arrays[0]), self._step.interface.inputs
+        unused = {
+            name: s.filled(rows, _UNUSED_INPUTS.get(name, 0))
+            for name, s in specs.items()
+            if name not in self.inputs
+        }
+        return unused | dict(zip(self.inputs, arrays, strict=True))
+
+    def _run_as_saved(self, arrays: Arrays, seed: int | None, reason: str) -> Arrays:
+        with self._variables.lock:
+            engine = self._as_saved(reason)
+            engine = engine if seed is None else engine.seeded(seed)
+            try:
+                outputs = engine.run_named(self._named(arrays))
+            finally:
+                self._variables.read()
+        return [outputs[name] for name in self.outputs]
+
+
+class _Seeded(Engine):
+    def __init__(self, engine: BackstopEngine, seed: int) -> None:
+        self._engine, self._seeds = engine, np.random.default_rng(seed)
+        self.batch_size = engine.batch_size
+
+    def run(self, arrays: Arrays, rows: int) -> Arrays:
+        return self._engine.run(arrays, rows, int(self._seeds.integers(2**63)))
