@@ -295,6 +295,7 @@ def head(parts):
 
 @dataclass(frozen=True)
 class RandomPolicy:
+    seed: int
     path: str
     spec: tf.TensorSpec
     draws: bool
@@ -302,7 +303,7 @@ class RandomPolicy:
     layers: tuple[str, ...]
 
 
-def save_random_policy(seed, path):
+def save_random_policy(seed, path, with_head=True):
     rng = np.random.default_rng(seed)
     given = tf.as_dtype(rng.choice(["float32"] * 8 + ["float64", "float64", "int32", "uint8"]))
     parts = Parts(rng, tf.float64 if given == tf.float64 and rng.random() < 0.7 else tf.float32)
@@ -313,11 +314,11 @@ def save_random_policy(seed, path):
 
     def step(x):
         x = tf.cast(x, parts.dtype)
-        for layer in layers:
+        for layer in layers if with_head else layers[:-1]:
             x = layer(x)
         return x
 
     parts.module.__call__ = tf.function(step, input_signature=[spec], autograph=False)
     tf.saved_model.save(parts.module, str(path))
     names = tuple(kind.__name__ for kind in kinds)
-    return RandomPolicy(str(path), spec, parts.draws, parts.writes, names)
+    return RandomPolicy(seed, str(path), spec, parts.draws, parts.writes, names)

@@ -5,7 +5,7 @@
 
 import importlib.util
 import os
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -30,6 +30,16 @@ def batches(spec, rng):
         if spec.dtype.is_integer:
             values = np.clip(values * 3, spec.dtype.min, spec.dtype.max)
         yield values.astype(spec.dtype.as_numpy_dtype)
+
+
+@contextmanager
+def unoptimised():
+    """Grappler loses the results of some nested loops."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 def answers(call, inputs):
@@ -62,9 +72,15 @@ def wrong_rows(actual, expected):
     return ~close.reshape(len(close), -1).all(axis=1)
 
 
+@unoptimised()
 def unstable_rows(case, inputs, expected, rng):
-    """Those in which the function itself answers otherwise after a rounding error."""
+    """Those whose best scores tie, or in which a rounding error changes the source's answer."""
     found = [None if e is None else np.zeros(len(e), bool) for e in expected]
+    scorer = tf.saved_model.load(save_random_policy(case.seed, case.path + "2", False).path)
+    for index, scores in enumerate(answers(scorer.__call__, inputs)):
+        if expected[index] is not None and expected[index].dtype.kind != "f":
+            best = np.sort(scores, axis=1)[:, -3:]
+            found[index] |= (np.diff(best) <= 1e-6 * abs(best[:, 1:])).any(axis=1)
     size = 2e-6 if case.spec.dtype == tf.float32 else 1e-6
     for _ in range(12):
         restored = tf.saved_model.load(case.path)
@@ -144,11 +160,12 @@ def test_no_route_gives_a_wrong_action(seed, tmp_path, record_property, caplog):
     case, rng = save_random_policy(seed, tmp_path / "policy"), np.random.default_rng(seed)
     record_property("layers", f"{case.spec.dtype.name} {case.spec.shape} {case.layers}")
     inputs, restored = list(batches(case.spec, rng)), tf.saved_model.load(case.path)
-    if case.draws:
-        inputs = [inputs[index] for index in (0, 2, 4)]
-        expected = [draws_of(restored.__call__, batch) for batch in inputs]
-    else:
-        expected = answers(restored.__call__, inputs)
+    with unoptimised():
+        if case.draws:
+            inputs = [inputs[index] for index in (0, 2, 4)]
+            expected = [draws_of(restored.__call__, batch) for batch in inputs]
+        else:
+            expected = answers(restored.__call__, inputs)
 
     for route, policy in routes(case, tmp_path, record_property):
         if not case.draws:

@@ -147,6 +147,14 @@ def test_calibrate_and_quantize_calibrated(float_ops, dtype):
     assert len(weights["quantization_parameters"]["scales"]) == (dtype == np.int8)
 
 
+def test_without_grappler():
+    function = tf.function(lambda x: tf.math.log(1 + x), autograph=False)
+    tiny = tf.constant(1e-10)
+    with tf_private.without_grappler():
+        assert function(tiny) == 0
+    assert function(tiny) > 0  # Grappler has made it log1p.
+
+
 def test_execute():
     arrays, attrs = [np.float32([[1, 5, 2]]), np.array(2, np.int32)], {"T": tf.float32}
     attrs |= {"sorted": True, "Tk": tf.int32, "index_type": tf.int64}

@@ -2,8 +2,8 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -16,10 +16,26 @@ from tensorflow.python.eager import execute as eager_execute
 from tensorflow.python.framework import op_def_registry, type_spec_registry
 from tensorflow.python.saved_model import nested_structure_coder
 
+_UNOPTIMISED = config_pb2.ConfigProto(
+    allow_soft_placement=True, graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
+)
+
 
 def eager_mode() -> AbstractContextManager[None]:
     """Executes eagerly, even where the program disabled eager execution."""
     return context.eager_mode()
+
+
+@contextmanager
+def without_grappler() -> Iterator[None]:
+    """This thread's function calls run the very ops that were saved. Other threads' do not."""
+    current = context.context()
+    before = current.function_call_options
+    current.function_call_options = context.FunctionCallOptions(before.executor_type, _UNOPTIMISED)
+    try:
+        yield
+    finally:
+        current.function_call_options = before
 
 
 @cache

@@ -10,6 +10,7 @@ import tensorflow as tf
 from policyport.engine import Batch, chunks, join_rows, refused_by_model, row_count, take_rows
 from policyport.graph.tracing import Step, Tensors
 from policyport.loading.scope import eager_on_cpu
+from policyport.tf_private import without_grappler
 
 _SECONDS_TO_TRACE = 0.15
 """Repeated calls go through a traced loop, once they would cost more than that without one."""
@@ -85,17 +86,22 @@ class Original:
         with eager_on_cpu():
             tensors = {name: tf.constant(array) for name, array in inputs.items()}
             try:
-                start, calls = perf_counter(), [self._call(tensors)]
+                start, calls = perf_counter(), [self._call_as_saved(tensors)]
                 self._quickest = min(self._quickest, perf_counter() - start)
                 self._seconds_repeating += self._quickest * (count - 1)
                 if count == 1 or self._seconds_repeating < _SECONDS_TO_TRACE:
-                    calls += [self._call(tensors) for _ in range(count - 1)]
+                    calls += [self._call_as_saved(tensors) for _ in range(count - 1)]
                     return {name: np.stack([_array(c[name]) for c in calls]) for name in calls[0]}
                 self._loop = self._loop or self._trace_loop(tensors, calls[0])
                 results = self._loop(tensors, tf.constant(count))
             except tf.errors.OpError as error:
                 raise refused_by_model(error.message) from error
             return {name: _array(tensor) for name, tensor in results.items()}
+
+    def _call_as_saved(self, inputs: Tensors) -> dict[str, tf.Tensor]:
+        # Grappler is a rewriter too, and loses the results of some nested loops.
+        with without_grappler():
+            return self._call(inputs)
 
     def _call(self, inputs: Tensors) -> dict[str, tf.Tensor]:
         held = {name: self.step.variables[key] for name, key in self._variables.items()}

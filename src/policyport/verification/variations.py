@@ -22,7 +22,7 @@ _MODEST: Sequence[tuple[str, Any, Change]] = (
     ("above zero", np.floating, abs),
     ("above zero", np.integer, lambda x: x + 1),
     ("of about 0.001", np.floating, lambda x: x * 1e-3),
-    ("of about 1e-8", np.floating, lambda x: x * 1e-8),
+    ("of about 1e-12", np.float32, lambda x: x * 1e-12),
     ("in whole numbers", np.floating, lambda x: np.round(x * 3)),
     ("of about 30", np.floating, lambda x: x * 30),
     ("up to 100", np.integer, lambda x: x * 25 + np.roll(x, 1) * 7),

@@ -26,7 +26,7 @@ from policyport.graph.ops import (
     uniform_value,
 )
 from policyport.graph.shapes.arithmetic import output_elements
-from policyport.graph.shapes.facts import Fact, either
+from policyport.graph.shapes.facts import Fact, either, fixed_sizes
 from policyport.graph.shapes.rules import output_shapes
 from policyport.graph.shapes.tensor_lists import forward_items
 
@@ -140,6 +140,9 @@ class _Folder:
         node.bodies = {name: self._fold_body(body, facts) for name, body in node.bodies.items()}
         pairs = list(zip(*(body.outputs for body in node.bodies.values()), strict=True))
         self._note(node, [Fact(either(*(self._fact(t).shape for t in pair))) for pair in pairs])
+        # For the converters, which do not look into a branch.
+        declared = tuple(fixed_sizes(fact.shape) for fact in self._facts[node])
+        node.attrs = node.attrs | {"output_shapes": declared}
         # Where neither arm computes anything, it only selects.
         return [
             self._simplest(op("SelectV2", predicate, *self._inline(pair, values)))

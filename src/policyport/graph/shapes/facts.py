@@ -72,6 +72,11 @@ def size_of(element: Element) -> Size:
     return None if element is None or element < 0 else int(element)
 
 
+def fixed_sizes(shape: Sizes | None) -> Sizes | None:
+    """As TensorFlow writes it, with None for whatever follows the batch size."""
+    return shape and tuple(None if size is None or size < 0 else size for size in shape)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result = 1
     for size in sizes:

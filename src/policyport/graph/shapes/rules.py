@@ -14,6 +14,7 @@ from policyport.graph.shapes.facts import (
     Sizes,
     broadcast,
     element_of,
+    fixed_sizes,
     merge,
     product,
     quotient,
@@ -37,10 +38,7 @@ def output_shapes(node: Node, facts: Sequence[Fact]) -> list[Sizes | None]:
 
 
 def _static(node: Node, facts: Sequence[Fact]) -> list[Sizes | None]:
-    shapes = [
-        fact.shape and tuple(None if size is None or size < 0 else size for size in fact.shape)
-        for fact in facts
-    ]
+    shapes = [fixed_sizes(fact.shape) for fact in facts]
     return static_shapes(node, shapes, [fact.value for fact in facts])
 
 
