@@ -16,7 +16,7 @@ __all__ = [
     "upgrade",
     "verify",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "ArraySpec": "array_spec",

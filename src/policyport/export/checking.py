@@ -79,10 +79,10 @@ class Check:
         raise InputError(f"{refusal}\nGive observations that it takes: --observations FILE.")
 
     def run(
-        self, export: Backend | None, engines: Sequence[Engine], **options: bool
+        self, export: Backend | None, engines: Sequence[Engine], survives_bad_input: bool = True
     ) -> Verification:
         """Raises `VerificationError` unless `engines`, which run `export`, pass."""
-        trial = replace(self._trial(engines), **options)
+        trial = replace(self._trial(engines), survives_bad_input=survives_bad_input)
         if not self._quantized:
             found = trial.run(self._observations, self._variations())
             self._compare_other_traces(engines)

@@ -131,7 +131,7 @@ class Gate:
             abs(ours[name].astype(float) - theirs[name]) <= _allowance(spec, theirs[name])
             for name, spec in self._specs.items()
         ]
-        return np.concatenate(list(map(_columns, near)), axis=1).all(axis=1)
+        return np.all(np.concatenate(list(map(_columns, near)), axis=1), axis=1)
 
     def _require(self, share: float, of_what: str, remedy: str) -> None:
         if share < self._needed:

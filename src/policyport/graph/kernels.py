@@ -30,7 +30,8 @@ def move(node: Node, arrays: Sequence[Any], values: Sequence[Any]) -> list[np.nd
 
     None unless its other inputs are among the constant `values`.
     """
-    inputs, entries = list(values), []
+    inputs = list(values)
+    entries: list[Any] = []
     for position in range(len(inputs))[MOVING[node.op]]:
         array = arrays[position]
         positions = np.arange(len(entries), len(entries) + array.size, dtype=np.int32)

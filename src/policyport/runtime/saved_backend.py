@@ -47,7 +47,8 @@ class SavedBackend(Backend):
         """`trace` makes it the backend of one of another backend's traces."""
         self.model, self._seed, self._device = model, seed, _checked_device(device)
         self.shown = model.scan.location.shown
-        self._convention, self.weights = trace or (None, Variables(model))
+        self._convention = trace[0] if trace else None
+        self.weights = trace[1] if trace else Variables(model)
         # Now, while the files are sure to be there. A model that cannot act may still be opened.
         with suppress(UnsupportedError):
             _ = self.step

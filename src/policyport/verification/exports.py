@@ -92,8 +92,8 @@ class Trial:
             )
         self.judge.require_few_ties()
         draws = self._compare_draws(taken)
-        error = self.judge.largest_error if largest_error is None else largest_error
-        return Verification(self.judge.rows, error, self.judge.ties, draws)
+        largest_error = self.judge.largest_error if largest_error is None else largest_error
+        return Verification(self.judge.rows, largest_error, self.judge.ties, draws)
 
     def _ordinary(self, observations: Batch) -> Batch | None:
         """Returns some inputs that the source takes."""

@@ -6,6 +6,7 @@ lead of t below 2 exp(-t²/2m). That is as sharp for a rare exploratory action a
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -108,7 +109,7 @@ def _is_likeliest(is_same: np.ndarray, draws: np.ndarray) -> bool:
     return bool(most - own <= math.sqrt(2 * (most + own) * _ATYPICAL))
 
 
-def _joint_scores(one: np.ndarray, other: np.ndarray, slack: float) -> tuple[np.ndarray, ...]:
+def _joint_scores(one: np.ndarray, other: np.ndarray, slack: float) -> tuple[Any, Any]:
     """Sorts each three neighbouring components into a grid of cells.
 
     The first half of the draws shows in which cells `one` leads. The second is scored by that.
@@ -123,7 +124,7 @@ def _joint_scores(one: np.ndarray, other: np.ndarray, slack: float) -> tuple[np.
     ahead, behind = (np.bincount(each[:half].ravel(), minlength=size) for each in cells)
     # Scaled, so that the caller's slack does not blur the scores.
     scores = np.sign(ahead - behind) * (1 + 100 * slack)
-    return tuple(scores[each[half:]] for each in cells)
+    return scores[cells[0][half:]], scores[cells[1][half:]]
 
 
 def distance(ours: np.ndarray, theirs: np.ndarray, slack: float) -> float:

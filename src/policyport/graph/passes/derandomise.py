@@ -148,7 +148,7 @@ class _Recogniser:
     def _form(self, node: Node, forms: list[_Form]) -> _Form:
         if any(Source.WRITTEN in self._source_of(seed) for seed in seed_inputs(node)):
             return _Form.OTHER
-        random = [form for form in forms if form is not _Form.FIXED]
+        random: list[_Form] = [form for form in forms if form is not _Form.FIXED]
         if node.is_draw:
             return _Form.OTHER if random else _form_of_draw(node)
         if not random or (node.op == "Shape" and node.inputs[0].shape is not None):

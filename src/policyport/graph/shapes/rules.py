@@ -132,7 +132,7 @@ def _slice(node: Node, x: Fact, begin: Fact, size: Fact) -> Sizes:
     )
 
 
-def slice_index(node: Node, rank: int, *bounds: Sequence[Any]) -> Iterator[Any]:
+def slice_index(node: Node, rank: int, *bounds: Any) -> Iterator[Any]:
     """A `StridedSlice` as NumPy would spell it, without `...`. An unknown bound is NaN."""
     masks = {
         name: [bool(node.attrs[f"{name}_mask"] >> i & 1) for i in range(len(bounds[0]))]
