@@ -267,3 +267,19 @@ def test_the_backstop_sees_wrong_draws(faulty_pass, tmp_path):
     for policy, greedy in [(load_policy(path, seed=1), False), (load_policy(path), True)]:
         with pytest.raises(PolicyError, match="does not act as the saved one"):
             policy.predict(np.ones(4), deterministic=greedy)
+
+
+@pytest.mark.parametrize("route", FILES)
+def test_a_loop_that_reads_the_length_of_what_it_grows(route, tmp_path):
+    def step(x):
+        def grow(t):
+            return [tf.concat([t, t[-1:] / tf.cast(tf.shape(t)[0] + 1, tf.float32)], 0)]
+
+        def goes_on(t):
+            return (tf.shape(t)[0] < 6) & (tf.reduce_max(abs(t[-1])) > 100)
+
+        return mean(tf.while_loop(goes_on, grow, [x], [tf.TensorShape([None, 3])])[0])
+
+    path = save(tmp_path, step, spec(1, 3))
+    batches = [normal(1, 3) * size for size in (1, 1e3, 1e4, 1e9)]
+    assert_acts_as_saved(on_route(path, route), path, batches)

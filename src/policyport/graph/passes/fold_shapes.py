@@ -75,6 +75,11 @@ class _Folder:
         shapes = (fact.full_shape for fact in facts)
         node.shapes = {index: shape for index, shape in enumerate(shapes) if shape is not None}
 
+    def _declare(self, node: Node, shapes: list[Any]) -> None:
+        """Also for the converters, which would take a loop's variables to keep their shapes."""
+        self._note(node, list(map(Fact, shapes)))
+        node.attrs = node.attrs | {"output_shapes": tuple(map(fixed_sizes, shapes))}
+
     def _infer(self, node: Node) -> list[Fact]:
         if node.op == "Input":
             return [Fact((self._graph.rows, *self._graph.inputs[node.attrs["name"]].shape))]
@@ -139,10 +144,7 @@ class _Folder:
         facts = list(map(self._fact, values))
         node.bodies = {name: self._fold_body(body, facts) for name, body in node.bodies.items()}
         pairs = list(zip(*(body.outputs for body in node.bodies.values()), strict=True))
-        self._note(node, [Fact(either(*(self._fact(t).shape for t in pair))) for pair in pairs])
-        # For the converters, which do not look into a branch.
-        declared = tuple(fixed_sizes(fact.shape) for fact in self._facts[node])
-        node.attrs = node.attrs | {"output_shapes": declared}
+        self._declare(node, [either(*(self._fact(t).shape for t in pair)) for pair in pairs])
         # Where neither arm computes anything, it only selects.
         return [
             self._simplest(op("SelectV2", predicate, *self._inline(pair, values)))
@@ -176,7 +178,7 @@ class _Folder:
         values, size = list(node.inputs), _size(body.outputs)
         trips = self._count_trips(node, min(MOST_TRIPS, 1 + max(self._room, 0) // size))
         if trips is None:
-            self._note(node, list(map(Fact, shapes)))
+            self._declare(node, shapes)
             return [v if k else o for v, k, o in zip(values, is_kept, node.outputs, strict=True)]
         self._room -= (trips - 1) * size
         for _ in range(trips):

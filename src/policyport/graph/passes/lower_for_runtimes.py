@@ -11,6 +11,7 @@ from policyport.graph.ir import Graph, Node, Tensor
 from policyport.graph.ops import cast, const, op, uniform_value
 from policyport.graph.passes.lower_ops import Lowerings, unary
 from policyport.graph.passes.remove_no_ops import index_range
+from policyport.graph.shapes.facts import Sizes, fixed_sizes
 
 _MICRO_MOST_INPUTS = 10
 
@@ -105,6 +106,30 @@ def _refuse_negative_indices(node: Node) -> Tensor | None:
     return replace(node, inputs=(node.inputs[0], guarded, *node.inputs[2:]), attrs=attrs).output
 
 
+def _hide_changing_sizes(loop: Node) -> list[Tensor] | None:
+    """tf2onnx takes each variable of a loop to keep the shape that it starts with."""
+    numbers = (t for t in loop.inputs if t.value is None and t.dtype.is_numeric)
+    if (unknown := next(numbers, None)) is None:
+        return None
+    some = op("Sum", op("Reshape", cast(unknown, tf.float32), [-1]), 0, keep_dims=True)
+    zero = cast(op("Less", some, some), tf.int32)
+
+    def hidden(start: Tensor, lasting: Sizes | None) -> Tensor:
+        if start.dtype == tf.variant or lasting == fixed_sizes(start.shape):
+            return start
+        if lasting is None:
+            return op("Reshape", start, op("Slice", op("Shape", start), zero, [-1]))
+        sizes = op("AddV2", op("Shape", start), zero)
+        parts = [
+            op("Slice", sizes, [i], [1]) if n is None else const([n]) for i, n in enumerate(lasting)
+        ]
+        return op("Slice", start, [0] * len(parts), _join(parts, 0)) if None in lasting else start
+
+    return replace(
+        loop, inputs=tuple(map(hidden, loop.inputs, loop.attrs["output_shapes"]))
+    ).outputs
+
+
 def separate_streams(graph: Graph) -> Graph:
     """Has each draw throw away its first few numbers, and no two draws equally many.
 
@@ -133,6 +158,7 @@ FOR_ONNX: Lowerings = {
         ("TensorScatterAdd", "TensorScatterSub", "TensorScatterUpdate"), _refuse_negative_indices
     ),
     "Sigmoid": unary(elementary.sigmoid),
+    "While": _hide_changing_sizes,
     "OneHot": _one_hot,
 }
 FOR_LITERT: Lowerings = {
