@@ -43,8 +43,10 @@ stochastic policy the statistics of its draws. This page is written by:
 python scripts/check_corpus.py CORPUS {flags} --markdown docs/compatibility.md
 ```
 
-`CORPUS` is any folder of recordings. [testdata](../testdata/README.md) is a selection, and has the
-generator that makes them all.
+`CORPUS` is any folder of recordings. The one above holds the cases that
+[testdata/corpus.txt](../testdata/corpus.txt) lists: 31 kinds of policy on 11 stacks, less 9 that an
+early stack cannot save. `CASES=testdata/corpus.txt testdata/rebuild.sh CORPUS` makes those cases,
+with weights of its own.
 """
 
 

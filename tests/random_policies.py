@@ -301,6 +301,7 @@ class RandomPolicy:
     draws: bool
     writes: bool
     layers: tuple[str, ...]
+    is_epsilon_greedy: bool
 
 
 def save_random_policy(seed, path, with_head=True):
@@ -321,4 +322,5 @@ def save_random_policy(seed, path, with_head=True):
     parts.module.__call__ = tf.function(step, input_signature=[spec], autograph=False)
     tf.saved_model.save(parts.module, str(path))
     names = tuple(kind.__name__ for kind in kinds)
-    return RandomPolicy(seed, str(path), spec, parts.draws, parts.writes, names)
+    explores = layers[-1].__name__ in ("epsilon_greedy", "one_coin")
+    return RandomPolicy(seed, str(path), spec, parts.draws, parts.writes, names, explores)

@@ -11,16 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
-from policyport import Policy, nests
-from policyport.interface import name_inputs, name_outputs
-from policyport.manifest import SERVING_FILE, read_manifest
-from policyport.runtime.file_backend import FileBackend
-from policyport.runtime.file_engine import FileEngine
-from policyport.source.locate import locate
-from policyport.source.protos import dtype_name
-from policyport.source.savers import recognise
-from policyport.source.scan import scan
-from policyport.timesteps import PolicyStep
+from policyport import Policy
+from policyport.runtime.exported import FileBackend
+from policyport.savedmodel.locate import locate
+from policyport.savedmodel.protos import dtype_name
+from policyport.savedmodel.savers import recognise
+from policyport.savedmodel.scan import scan
+from policyport.schema import nests
+from policyport.schema.interface import name_inputs, name_outputs
+from policyport.schema.manifest import SERVING_FILE, read_manifest
+from policyport.schema.timesteps import PolicyStep
+from policyport.targets.file_engine import FileEngine
 from tests.recordings import Recording, assert_close
 from tests.serving_loader import DEFAULT_SIGNATURE, Servable
 
@@ -56,6 +57,8 @@ class _ServedBackend(FileBackend):
     def __init__(self, servable):
         self.shown, self.file_engine = str(servable.folder), _ServedEngine(servable)
         self.manifest = self.file_engine.manifest
+        self.interface, self._initial = self.manifest.interface, self.manifest.initial_state
+        self._held = []
 
 
 def check_served(recording, folder):

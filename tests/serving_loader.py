@@ -17,7 +17,7 @@ import numpy as np
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from policyport.source.protos import MetaGraphDef, TensorProto, dtype_name
+from policyport.savedmodel.protos import MetaGraphDef, TensorProto, dtype_name
 
 DEFAULT_SIGNATURE = "serving_default"
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from policyport import ArraySpec, evaluation, load_policy
+from policyport import ArraySpec, load_policy
 from policyport.errors import InputError
-from policyport.evaluation import collect_observations, make_env, play
-from policyport.spaces import action_fitter, observation_picker
+from policyport.evaluation import playing as evaluation
+from policyport.evaluation.playing import collect_observations, make_env, play
+from policyport.evaluation.spaces import action_fitter, observation_picker
 from tests.cli.replay import LENGTHS, Replay, gymnasium, spaces
 from tests.recordings import TOLERANCE
 

@@ -10,10 +10,10 @@ from policyport import ArraySpec
 from policyport.errors import SourceError
 from policyport.inspection.description import inspect_policy
 from policyport.inspection.obstacles import EXPORTS
-from policyport.strict_json import dumps
+from policyport.schema.strict_json import dumps
 from tests.mutation import cases, mutate_message
 from tests.recordings import TESTDATA, Recording
-from tests.source.folders import (
+from tests.savedmodel.folders import (
     LEARNER,
     LFS_POINTER,
     SHARD,

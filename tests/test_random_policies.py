@@ -22,6 +22,7 @@ if importlib.util.find_spec("tf2onnx"):
 CALLS = [(1, 1, 0), (2, 1, 0), (16, 10, 0), (1, 80, 0), (64, 1, 2), (4, 1e-4, 0), (33, 2, 700)]
 CALLS += [(300, 1, 0), (1, 1, -15), (40, 1, 0)]
 DRAWS = 150
+ONCE_FAILED = (328, 494, 1381, 1899)
 
 
 def batches(spec, rng):
@@ -73,14 +74,22 @@ def wrong_rows(actual, expected):
 
 
 @unoptimised()
+def tied_rows(case, inputs):
+    scorer = tf.saved_model.load(save_random_policy(case.seed, case.path + "2", False).path)
+    found = []
+    for scores in answers(scorer.__call__, inputs):
+        best = np.sort(np.eye(3) if scores is None else scores, axis=1)[:, -3:]
+        found.append((np.diff(best) <= 1e-6 * abs(best[:, 1:])).any(axis=1))
+    return found
+
+
+@unoptimised()
 def unstable_rows(case, inputs, expected, rng):
     """Those whose best scores tie, or in which a rounding error changes the source's answer."""
     found = [None if e is None else np.zeros(len(e), bool) for e in expected]
-    scorer = tf.saved_model.load(save_random_policy(case.seed, case.path + "2", False).path)
-    for index, scores in enumerate(answers(scorer.__call__, inputs)):
+    for index, tied in enumerate(tied_rows(case, inputs)):
         if expected[index] is not None and expected[index].dtype.kind != "f":
-            best = np.sort(scores, axis=1)[:, -3:]
-            found[index] |= (np.diff(best) <= 1e-6 * abs(best[:, 1:])).any(axis=1)
+            found[index] |= tied
     size = 2e-6 if case.spec.dtype == tf.float32 else 1e-6
     for _ in range(12):
         restored = tf.saved_model.load(case.path)
@@ -121,7 +130,7 @@ def draws_of(call, batch):
     return None if any(each is None for each in results) else np.array(results, float)
 
 
-def assert_same_draws(route, policy, inputs, expected):
+def assert_same_draws(route, case, policy, inputs, expected):
     """The share of draws below the source's median, within seven standard errors."""
     for batch, want in zip(inputs, expected, strict=True):
         got = draws_of(stepping(policy), batch)
@@ -129,8 +138,11 @@ def assert_same_draws(route, policy, inputs, expected):
         if got is not None and want is not None:
             middle = np.median(want, axis=0)
             for edge in (middle - 1e-3, middle + 1e-3):
-                gap = abs((got < edge).mean(0) - (want < edge).mean(0)).max()
-                assert gap < 7 * np.sqrt(0.5 / DRAWS), f"{route} draws otherwise, by {gap}"
+                gaps = abs((got < edge).mean(0) - (want < edge).mean(0)).reshape(len(batch), -1)
+                wrong = gaps.max(1) >= 7 * np.sqrt(0.5 / DRAWS)
+                if wrong.any() and case.is_epsilon_greedy:  # Rounding may break a tie otherwise.
+                    wrong &= ~tied_rows(case, [batch])[0]
+                assert not wrong.any(), f"{route} draws otherwise, by {gaps.max()}"
 
 
 def assert_greedy(policy, inputs, expected, is_continuous):
@@ -155,7 +167,7 @@ def routes(case, folder, record_property):
             record_property(f"{route} refused", f"{type(error).__name__}: {error}"[:400])
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
+@pytest.mark.parametrize("seed", sorted({*range(COUNT), *ONCE_FAILED}))
 def test_no_route_gives_a_wrong_action(seed, tmp_path, record_property, caplog):
     case, rng = save_random_policy(seed, tmp_path / "policy"), np.random.default_rng(seed)
     record_property("layers", f"{case.spec.dtype.name} {case.spec.shape} {case.layers}")
@@ -171,7 +183,7 @@ def test_no_route_gives_a_wrong_action(seed, tmp_path, record_property, caplog):
         if not case.draws:
             assert_same_actions(route, case, policy, inputs, expected, rng)
             continue
-        assert_same_draws(route, policy, inputs, expected)
+        assert_same_draws(route, case, policy, inputs, expected)
         if route == "predict":
             assert_greedy(policy, inputs, expected, policy.action_spec.dtype.kind == "f")
 

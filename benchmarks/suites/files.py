@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks import workspace
 from benchmarks.processes import Run, best_runs, python
 from benchmarks.results import Row, Table, attempt
-from policyport.flatbuffer import unpack
-from policyport.manifest import METADATA_KEY
+from policyport.schema.manifest import METADATA_KEY
+from policyport.targets.tflite.flatbuffer import unpack
 
 _OPS = Table("Ops in a `.tflite`", "ops", "Stock converter")
 _SIZE = Table("Size of a `.tflite`", "bytes", "Stock file plus the manifest")

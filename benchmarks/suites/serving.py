@@ -8,7 +8,7 @@ from benchmarks import workspace
 from benchmarks.results import Row, Table, mean_row
 from benchmarks.samples import sample
 from benchmarks.timing import Call, race
-from policyport.source.protos import dtype_name
+from policyport.savedmodel.protos import dtype_name
 from tests.serving_loader import DEFAULT_SIGNATURE, Servable
 
 _TABLE = Table("One Serving step in the C++ session", "s", "Original `action`")

@@ -18,20 +18,25 @@ __all__ = [
 ]
 __version__ = "0.2.0"
 
-_HOMES = {
-    "ArraySpec": "array_spec",
-    "PolicyError": "errors",
-    "PolicyStep": "timesteps",
-    "TimeStep": "timesteps",
-}
+_HOMES = dict.fromkeys(("ArraySpec", "PolicyStep", "TimeStep"), "schema")
+_HOMES |= {"PolicyError": "errors", "register_specs": "tf.register"}
 """The module of each name that `api` does not offer."""
 
+
+def _restore_policy(format_version: int, parts: dict[str, Any]) -> "Policy":
+    """Every pickle of a `Policy` names this function, so it never moves."""
+    from policyport.runtime.pickles import restore_backend
+    from policyport.runtime.policy import Policy
+
+    return Policy(restore_backend(format_version, parts))
+
+
 if TYPE_CHECKING:
-    from policyport.api import convert, export_serving, load_policy, register_specs, upgrade, verify
-    from policyport.array_spec import ArraySpec
+    from policyport.api import convert, export_serving, load_policy, upgrade, verify
     from policyport.errors import PolicyError
     from policyport.runtime.policy import Policy
-    from policyport.timesteps import PolicyStep, TimeStep
+    from policyport.schema import ArraySpec, PolicyStep, TimeStep
+    from policyport.tf.register import register_specs
 else:
     # On first use, so that `policyport --help` does not wait for NumPy.
     def __getattr__(name: str) -> Any:

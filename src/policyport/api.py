@@ -1,27 +1,26 @@
 """The public functions. Each imports what is slow, TensorFlow above all, only once it needs it."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from policyport.errors import InputError
-from policyport.export.origin import Origin
+from policyport.export.sources import Source
+from policyport.formats import BY_ENGINE
+from policyport.runtime.exported import FileBackend
 from policyport.runtime.opening import open_backend
 from policyport.runtime.policy import Policy
-from policyport.source.locate import locate
+from policyport.savedmodel.locate import locate
+from policyport.schema.options import CheckOptions, ExportOptions
 
 if TYPE_CHECKING:
     from policyport.export.report import Report
-    from policyport.source.checkpoints import CheckpointChoice
+    from policyport.savedmodel.checkpoints import CheckpointChoice
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_ENGINES = {
-    "tensorflow": "a SavedModel",
-    "litert": "a SavedModel or .tflite",
-    "onnx": "a SavedModel or .onnx",
-}
-_SUFFIXES = {"litert": ".tflite", "onnx": ".onnx"}
+_ENGINES = ("tensorflow", *BY_ENGINE)
 
 
 def load_policy(
@@ -48,89 +47,45 @@ def load_policy(
     if engine is not None and engine not in _ENGINES:
         raise InputError(f"engine: expected one of {', '.join(_ENGINES)}, got {engine!r}.")
     backend = open_backend(locate(path), checkpoint, seed=seed, device=device, trust=trust)
-    if engine in (None, backend.engine_name):
+    native = backend.target.engine if isinstance(backend, FileBackend) else "tensorflow"
+    if engine in (None, native):
         return Policy(backend)
-    if backend.engine_name != "tensorflow":
+    if isinstance(backend, FileBackend):
+        files = f" or {BY_ENGINE[engine].suffix}" if engine in BY_ENGINE else ""
         raise InputError(
-            f"engine={engine!r} runs {_ENGINES[engine]}, which {backend.shown!r} is not."
+            f"engine={engine!r} runs a SavedModel{files}, which {backend.shown!r} is not."
         )
-    from policyport.export.converting import convert_in_memory
-    from policyport.export.options import ConvertOptions
-    from policyport.runtime.file_backend import FileBackend, RememberingBackend
-    from policyport.runtime.saved_backend import SavedBackend
+    from policyport.export.converting import on_engine
 
-    assert isinstance(backend, SavedBackend)
-    suffix = _SUFFIXES[engine]
-    converted = convert_in_memory(backend, suffix, ConvertOptions(seed=seed), keeps_variables=True)
-    remembers = converted.backend.interface.state != backend.interface.state
-    # Anew, because verifying has used up the start of the seeded stream.
-    kind = RememberingBackend if remembers else FileBackend
-    return Policy(kind(suffix, converted.content, backend.shown, seed))
-
-
-def register_specs(path: PathLike) -> None:
-    """Lets a plain `tf.saved_model.load(path)`, or any tool that calls it, open the model."""
-    from policyport.loading.register import register_specs
-
-    register_specs(path)
+    return Policy(on_engine(backend, BY_ENGINE[str(engine)], seed))
 
 
 def convert(
     source: PathLike | Policy,
     output: PathLike,
     *,
-    deterministic: bool = False,
-    batch_size: int | None = None,
-    micro: bool = False,
-    quantize: str | None = None,
-    observations: Any = None,
-    env: str | None = None,
-    min_agreement: float | None = None,
-    signature: str = "serving_default",
     checkpoint: "CheckpointChoice" = None,
-    seed: int | None = None,
     trust: bool = False,
     force: bool = False,
+    **options: Any,
 ) -> "Report":
     """Writes a `.tflite` or `.onnx` file, by the suffix of `output`, once it has passed its check.
 
     Args:
-        deterministic: Export the greedy policy.
-        batch_size: Fix the batch axis.
-        micro: Write for TFLite Micro, with a `.c` and a `.h` beside the file.
-        quantize: "float16", "dynamic" or "int8".
-        observations: To verify and calibrate on: a batch, or the path of a `.npy` or `.npz`.
-        env: A Gymnasium id to take observations from. A quantised export is judged by its return.
-        min_agreement: The share of actions on which a quantised export must agree (0.9).
-        signature: "action" keeps TF-Agents' own keys and its info outputs.
-        seed: Seeds the check's inputs. The export itself is never seeded.
         force: Replace an existing file.
+        options: The fields of `policyport.schema.options.ExportOptions`.
     """
-    from policyport.export.options import ConvertOptions
-    from policyport.export.publish import publish_files
+    from policyport.publishing import publish_files
 
-    path = Path(output).expanduser()
-    options = ConvertOptions(
-        deterministic,
-        batch_size,
-        micro,
-        quantize,
-        observations,
-        env,
-        min_agreement,
-        signature,
-        seed,
-    )
-    options.check(path)
-    paths = [path, *(path.with_suffix(suffix) for suffix in (".c", ".h") if micro)]
-    origin = Origin(source, checkpoint, trust)
-    with publish_files([output, *paths[1:]], force=force, source=origin.path) as drafts:
-        backend = origin.open()
-        from policyport.export.converting import convert_in_memory
+    path, chosen = Path(output).expanduser(), ExportOptions(**options)
+    target = chosen.target_for(path)
+    side_files = list(map(path.with_suffix, target.side_suffixes))
+    found = Source(source, checkpoint, trust)
+    with publish_files([output, *side_files], force=force, source=found.path) as drafts:
+        backend = found.open()
+        from policyport.export.converting import write_file
 
-        converted = convert_in_memory(backend, path.suffix.lower(), options)
-        converted.write(drafts)
-    return converted.report(paths, backend)
+        return write_file(backend, target, chosen, drafts, path.parent)
 
 
 def export_serving(
@@ -151,17 +106,17 @@ def export_serving(
         model_version: By default, one above the highest in `base_dir`.
         force: Changes nothing: a version that a server may have loaded is never replaced.
     """
-    from policyport.export.publish import publish_version
+    from policyport.publishing import publish_version
 
-    origin = Origin(source, checkpoint, trust)
-    with publish_version(base_dir, number=model_version, source=origin.path) as version:
-        backend = origin.open()
+    options = ExportOptions(observations, seed=seed, deterministic=deterministic)
+    found = Source(source, checkpoint, trust)
+    with publish_version(base_dir, number=model_version, source=found.path) as version:
+        backend = found.open()
         from policyport.export.serving import write_version
+        from policyport.targets.serving.files import describe_serving
 
-        written = write_version(
-            backend, version, deterministic=deterministic, observations=observations, seed=seed
-        )
-    return written.report(version, backend)
+        report = write_version(backend, version, options)
+    return replace(report, path=version.path, serving=describe_serving(version))
 
 
 def upgrade(
@@ -177,37 +132,36 @@ def upgrade(
     Args:
         force: Replace an earlier upgrade. No other folder is ever replaced.
     """
-    from policyport.export.publish import publish_folder
-    from policyport.loading.upgrade_record import is_upgraded
+    from policyport.publishing import publish_folder
+    from policyport.savedmodel.upgrade_record import is_upgraded
 
-    origin = Origin(source, checkpoint, trust)
-    with publish_folder(output, force=force, source=origin.path, is_ours=is_upgraded) as draft:
-        backend = origin.open()
-        from policyport.export.report import make_report
+    found = Source(source, checkpoint, trust)
+    with publish_folder(output, force=force, source=found.path, is_ours=is_upgraded) as draft:
+        backend = found.open()
         from policyport.export.upgrading import write_upgrade
 
-        verification = write_upgrade(backend, draft)
-    return make_report(Path(output).expanduser(), "upgrade", backend, None, verification)
+        return replace(write_upgrade(backend, draft), path=Path(output).expanduser())
 
 
 def verify(
     source: PathLike | Policy,
     export: PathLike,
     *,
-    observations: Any = None,
-    env: str | None = None,
-    min_agreement: float | None = None,
     checkpoint: "CheckpointChoice" = None,
-    seed: int | None = None,
     trust: bool = False,
+    **options: Any,
 ) -> "Report":
     """Repeats the check that an export passed when it was written.
+
+    Args:
+        options: The fields of `policyport.schema.options.CheckOptions`.
 
     Raises:
         VerificationError: it does not act as `source` does.
     """
-    location = locate(export)
-    backend = Origin(source, checkpoint, trust).open(allow_untrained=True)
+    location, chosen = locate(export), CheckOptions(**options)
+    backend = Source(source, checkpoint, trust).open(allow_untrained=True)
     from policyport.export.rechecking import recheck
 
-    return recheck(backend, location, observations, env, min_agreement, seed, trust=trust)
+    # Its real path may be that of an unpacked archive.
+    return replace(recheck(backend, location, chosen, trust=trust), path=Path(location.shown))

@@ -28,6 +28,10 @@ class VerificationError(PolicyError):
     """An export does not act as its source does."""
 
 
+def mismatch(detail: str) -> VerificationError:
+    return VerificationError(f"The export does not act as its source does.\n{detail}")
+
+
 def require_whole_number(name: str, value: Any, least: int) -> None:
     """For an option, so None passes."""
     if value is not None and (not isinstance(value, Integral) or int(value) < least):

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from policyport import PolicyError, comparison
-from policyport.comparison import Comparison, Result
-from policyport.evaluation import play
-from policyport.graph.derivation import Deriver
-from policyport.plotting import draw
+from policyport import PolicyError
+from policyport.evaluation import comparison
+from policyport.evaluation.comparison import Comparison, Result
+from policyport.evaluation.playing import play
+from policyport.evaluation.plotting import draw
+from policyport.tf.derivation import Deriver
 from tests.cli.replay import LENGTHS, Replay, spaces
-from tests.source.folders import SHARD, rewrite
+from tests.savedmodel.folders import SHARD, rewrite
 
 CARTPOLE = "testdata/cartpole/policy"
 POLICIES = "testdata/tf2.15.1/learner/policies"
@@ -112,7 +113,7 @@ def test_the_seed_fixes_a_policys_draws(cli):
 
 
 def test_a_step_that_takes_no_seed_still_plays(cli, learner, monkeypatch):
-    from policyport.graph.importing import UntraceableError
+    from policyport.tf.importing import UntraceableError
 
     def untraceable(self, **options):
         raise UntraceableError("it holds a loop")

@@ -9,7 +9,7 @@ import pytest
 
 from policyport import ArraySpec
 from policyport.inspection import description
-from tests.source.folders import LFS_POINTER, SHARD, copy_policy, edit_model
+from tests.savedmodel.folders import LFS_POINTER, SHARD, copy_policy, edit_model
 
 
 def test_the_page(cli):

@@ -20,14 +20,14 @@ POLICYPORT = [sys.executable, "-m", "policyport"]
 STALLED = """
 import os, signal, time
 from policyport.cli import main
-from policyport.export.origin import Origin
+from policyport.export.sources import Source
 
 def stall(self):
     os.close(int(os.environ["READY"]))
     while True:
         time.sleep(0.01)
 
-Origin.open = stall
+Source.open = stall
 for number in (signal.SIGINT, signal.SIGHUP):  # A background job inherits them ignored.
     signal.signal(number, signal.SIG_DFL)
 main()

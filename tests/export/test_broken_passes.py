@@ -1,6 +1,7 @@
 """Each pass is broken on purpose, in a way that it could really go wrong. No file may appear."""
 
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -71,64 +72,64 @@ KEPT = {
 GREEDY = {"deterministic": True}
 # The step, where the pass is looked up, how it is broken, and the export's options.
 BREAKS = {
-    "fold_shapes": (by_batch, "graph.streamlining", on("FloorDiv", lambda n: const(0)), {}),
+    "fold_shapes": (by_batch, "graph.pipeline", on("FloorDiv", lambda n: const(0)), {}),
     "remove_no_ops": (
         lambda x: tf.minimum(x, 100),
-        "graph.streamlining",
+        "graph.pipeline",
         on("Minimum", lambda node: node.inputs[0]),
         {},
     ),
     "merge_duplicates": (
         lambda x: x + tf.random.normal(tf.shape(x)) - tf.random.normal(tf.shape(x)),
-        "graph.streamlining",
+        "graph.pipeline",
         on("Sub", lambda node: node.inputs[0].node.inputs[0]),
         {},
     ),
-    "sink_reshapes": (tf.tanh, "graph.streamlining", on("Tanh", sigmoid_of_half), {}),
+    "sink_reshapes": (tf.tanh, "graph.pipeline", on("Tanh", sigmoid_of_half), {}),
     "freshly_seeded": (
         seeded_twice,
         "graph.passes.unchain_seeds",
-        lambda real: lambda results: Everything(),
+        lambda real: lambda *arguments: Everything(),
         {},
     ),
-    "embed_tables": (looked_up, "graph.derivation", on("SelectV2", lambda n: n.inputs[1]), {}),
-    "derandomise": (chosen, "graph.derivation", on("Tanh", negated), GREEDY),
-    "derandomise, continuous": (noisy, "graph.derivation", on("MatMul", negated), GREEDY),
+    "embed_tables": (looked_up, "graph.pipeline", on("SelectV2", lambda n: n.inputs[1]), {}),
+    "derandomise": (chosen, "graph.pipeline", on("Tanh", negated), GREEDY),
+    "derandomise, continuous": (noisy, "graph.pipeline", on("MatMul", negated), GREEDY),
     "lift_state": (
         counted,
-        "export.plan",
+        "graph.pipeline",
         on("AddV2", lambda node: node.inputs[0] if node.inputs[1].value is not None else None),
         {},
     ),
-    "fix_batch_size": (tf.tanh, "export.plan", on("Tanh", negated), {"batch_size": 3}),
+    "fix_batch_size": (tf.tanh, "graph.pipeline", on("Tanh", negated), {"batch_size": 3}),
     "freeze": (
         counted,
-        "graph.lowering",
-        on("Const", lambda n: const(n.attrs["value"] * 2) if n.dtypes[0].is_floating else None),
+        "graph.pipeline",
+        on("Const", lambda n: const(n.attrs["value"] * 2) if n.dtypes[0].kind == "f" else None),
         {},
     ),
-    "lower_draws": (chosen, "graph.lowering", on("Log", lambda node: node.inputs[0]), {}),
+    "lower_draws": (chosen, "graph.pipeline", on("Log", lambda node: node.inputs[0]), {}),
     "lower_ops": (
         lambda x: tf.argmax(tf.nn.softplus(x), 1),
-        "graph.lowering",
+        "graph.pipeline",
         lambda real: lambda graph, lowerings: real(graph, {"Softplus": plain_softplus}),
         {},
     ),
     "narrow_types": (
         lambda x: x @ W,
-        "graph.lowering",
+        "graph.pipeline",
         on("Const", lambda node: const(node.attrs["value"].astype("e").astype("f"))),
         {},
     ),
     "take_both_branches": (
         lambda x: tf.cond(tf.random.uniform([]) < 0.2, lambda: noisy(x), lambda: x),
-        "graph.lowering",
+        "graph.pipeline",
         on("SelectV2", lambda node: node.inputs[2]),
         {},
     ),
     "report_checks": (
         checked,
-        "export.converting",
+        "targets.tflite.writer",
         on("SelectV2", lambda node: op("Mul", replace(node).output, 0)),
         {},
     ),
@@ -149,7 +150,7 @@ def test_a_broken_pass_is_caught(name, tmp_path, monkeypatch):
     step, module, spoil, options = BREAKS[name]
     path = save(tmp_path, step, spec(None, 4), **KEPT)
     target = f"policyport.{module}.{name.partition(',')[0]}"
-    real = getattr(pytest.importorskip(f"policyport.{module}"), name.partition(",")[0])
+    real = getattr(import_module(f"policyport.{module}"), name.partition(",")[0])
     if name != "freshly_seeded":  # TFLite has no stateless ops.
         convert(path, tmp_path / "right.tflite", **options)
 
@@ -163,15 +164,17 @@ def test_streams_that_are_not_separated_are_caught(tmp_path, monkeypatch):
     def step(x):
         return tf.stack([tf.random.uniform(tf.shape(x)[:1]) for _ in range(3)], 1)
 
-    monkeypatch.setattr("policyport.export.converting.separate_streams", lambda graph: graph)
+    monkeypatch.setattr("policyport.targets.onnx.writer.separate_streams", lambda graph: graph)
     with pytest.raises(VerificationError, match="vary together"):
         on_route(save(tmp_path, step, spec(None, 4)), "p.onnx")
 
 
 def test_seeds_that_are_not_cleared_are_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "policyport.graph.lowering.reseed",
-        on("RandomStandardNormal", lambda node: op("Fill", node.inputs[0], 0.3))(lambda g, _: g),
+        "policyport.graph.pipeline.reseed",
+        on("RandomStandardNormal", lambda node: op("Fill", node.inputs[0], 0.3))(
+            lambda graph, *_: graph
+        ),
     )
     with pytest.raises(VerificationError, match="draws of action"):
         convert(save(tmp_path, noisy, spec(None, 4)), tmp_path / "p.tflite")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from policyport import PolicyError, load_policy, nests, verify
-from policyport.flatbuffer import pack, unpack
-from policyport.manifest import SERVING_FILE, read_manifest
+from policyport import PolicyError, load_policy, verify
+from policyport.schema import nests
+from policyport.schema.manifest import SERVING_FILE, read_manifest
+from policyport.targets.tflite.flatbuffer import pack, unpack
 from tests.mutation import cases, mutate
 from tests.recordings import Recording
 

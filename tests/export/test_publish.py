@@ -9,7 +9,7 @@ from threading import Barrier
 import pytest
 
 from policyport.errors import ExportError
-from policyport.export.publish import publish_file, publish_files, publish_folder, publish_version
+from policyport.publishing import publish_files, publish_folder, publish_version
 
 
 def contents(folder):
@@ -29,7 +29,7 @@ def nothing():
 
 
 def export_file(output, text, *, force=False, source=None, then=nothing):
-    with publish_file(output, force=force, source=source) as draft:
+    with publish_files([output], force=force, source=source) as (draft,):
         draft.write_text(text)
         then()
 
@@ -204,8 +204,8 @@ def test_a_kill_leaves_the_old_output_and_the_next_run_clears_up(tmp_path):
     export_file(tmp_path / "out", "old")
     program = """if True:
         import os, sys
-        from policyport.export.publish import publish_file
-        with publish_file(sys.argv[1], force=True, source=None) as draft:
+        from policyport.publishing import publish_files
+        with publish_files([sys.argv[1]], force=True, source=None) as (draft,):
             draft.write_text("half")
             os.kill(os.getpid(), 9)
     """

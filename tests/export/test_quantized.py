@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from policyport import convert, export_serving, load_policy
 from policyport.errors import VerificationError
-from policyport.flatbuffer import unpack
+from policyport.targets.tflite.flatbuffer import unpack
 from tests.handmade import normal, save, spec
 from tests.recordings import Recording
 

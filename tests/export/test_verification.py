@@ -9,8 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from policyport import convert, export_serving, load_policy, upgrade, verify
 from policyport.errors import InputError, VerificationError
-from policyport.export import tflite
-from policyport.flatbuffer import operator_name, pack, unpack
+from policyport.targets.tflite import writer as tflite
+from policyport.targets.tflite.flatbuffer import operator_name, pack, unpack
 from policyport.verification import statistics
 from tests.handmade import assert_acts_as_saved, normal, on_route, save, spec
 from tests.recordings import Recording
@@ -52,14 +52,14 @@ def kill_the_sampler(model):
     ],
 )
 def test_a_wrong_export_is_never_written(name, spoil, message, tmp_path, monkeypatch):
-    convert_rightly = tflite.to_tflite_model
+    convert_rightly = tflite.to_model
 
     def convert_wrongly(*arguments):
         model = convert_rightly(*arguments)
         spoil(model)
         return model
 
-    monkeypatch.setattr(tflite, "to_tflite_model", convert_wrongly)
+    monkeypatch.setattr(tflite, "to_model", convert_wrongly)
     with pytest.raises(VerificationError, match=message):
         convert(Recording.named(name).path, tmp_path / "policy.tflite")
     assert not any(tmp_path.iterdir())

@@ -4,20 +4,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from policyport import ArraySpec
-from policyport.graph.emitting import Emitted
-from policyport.graph.ir import Graph, Node
+from policyport import ArraySpec, TimeStep
+from policyport.graph import pipeline
+from policyport.graph.ir import Node, Program
 from policyport.graph.ops import const
-from policyport.graph.sessions import open_session, runner
+from policyport.private.tensorflow import session_callable
+from policyport.schema.interface import Interface
+from policyport.tf import kernels
+from policyport.tf.emitting import Emitted
+from policyport.tf.sessions import open_session
 
 
 def build(function, shape=(3,), dtype="float32", batch_size=None):
     """The graph whose action is `function(observation)`. It may return `writing`."""
-    graph = Graph({"observation": ArraySpec(shape, dtype)}, {}, batch_size)
+    spec = ArraySpec(shape, dtype)
+    interface = Interface(TimeStep(None, None, None, spec), action=spec)
+    graph = Program(interface, interface.inputs, {}, batch_size)
     result = function(graph.input("observation"))
     return replace(
         graph, **(result if isinstance(result, dict) else {"outputs": {"action": result}})
     )
+
+
+def streamline(graph):
+    return pipeline.streamline(graph, kernels)
 
 
 def weight(key, value):
@@ -31,11 +41,11 @@ def writing(key, value, action):
 
 def run(graph, *inputs):
     """Every output, or the only one."""
-    emitted = Emitted(graph, graph.outputs.values())
+    emitted = Emitted(graph)
     fetches = [emitted.add_output(tensor) for tensor in graph.outputs.values()]
-    step = runner(open_session(emitted.graph_def), list(emitted.inputs.values()), fetches)
+    step = session_callable(open_session(emitted.graph_def), list(emitted.inputs.values()), fetches)
     results = step(
-        [np.asarray(x, s.dtype) for x, s in zip(inputs, graph.inputs.values(), strict=True)]
+        [np.asarray(x, s.dtype) for x, s in zip(inputs, graph.inputs.values(), strict=True)], None
     )
     return results if len(results) > 1 else results[0]
 

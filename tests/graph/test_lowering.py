@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from policyport.graph.lowering import lower
+from policyport.formats import TARGETS
 from policyport.graph.ops import cast, const, op
-from policyport.graph.passes.lower_for_runtimes import FOR_LITERT, FOR_MICRO, FOR_ONNX
-from policyport.graph.streamlining import streamline
-from tests.graph.graphs import assert_same_function, build, ops, run
+from policyport.graph.pipeline import lower
+from policyport.tf import kernels
+from tests.graph.graphs import assert_same_function, build, ops, run, streamline
 from tests.recordings import assert_same_distribution
 
+FOR_LITERT, FOR_MICRO, FOR_ONNX = (
+    TARGETS[name].part("ops").SUPPORT.lowerings for name in ("tflite", "micro", "onnx")
+)
 WIDE = np.float32([[-200, -9, -3], [-0.5, 0, 1e-3], [1, 4, 200]])
 INSIDE = np.float32([[1e-30, 1e-4, 0.02], [0.3, 0.5, 0.7], [0.9, 0.999, 0.25]])
 
@@ -41,13 +43,13 @@ EXACT = {
     "MatrixDiagV3": (diagonal_matrix, WIDE),
     "MatrixDiagPart": (lambda x: op("MatrixDiagPart", diagonal_matrix(x)), WIDE),
     "MatMul": (lambda x: op("MatMul", x, diagonal_matrix(op("Sum", x, 0))), WIDE),
-    "Abs": (lambda x: op("Abs", cast(x, tf.int64)), WIDE),
+    "Abs": (lambda x: op("Abs", cast(x, np.dtype("int64"))), WIDE),
     "SparseSoftmaxCrossEntropyWithLogits": (
         lambda x: op("SparseSoftmaxCrossEntropyWithLogits", x, op("ArgMin", x, 1)),
         WIDE,
     ),
-    "FloorDiv": (lambda x: op("FloorDiv", cast(x, tf.int32), [3, -2, 7]), WIDE),
-    "FloorMod": (lambda x: op("FloorMod", cast(x, tf.int32), [3, -2, 7]), WIDE),
+    "FloorDiv": (lambda x: op("FloorDiv", cast(x, np.dtype("int32")), [3, -2, 7]), WIDE),
+    "FloorMod": (lambda x: op("FloorMod", cast(x, np.dtype("int32")), [3, -2, 7]), WIDE),
     "MatrixSolve": (
         lambda x: op(
             "MatrixSolve", const(INSIDE + np.eye(3, dtype="f")), op("Transpose", x, [1, 0])
@@ -63,7 +65,7 @@ EXACT = {
 
 
 def lowered(graph, target=None):
-    return lower(streamline(graph), {}, target or {})
+    return lower(streamline(graph), kernels, target or {})
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -76,6 +78,9 @@ def test_an_op_is_spelled_out(name):
     assert_same_function(result, build(function), x, rtol=2e-5, atol=2e-6)
 
 
+FOR_LITERT, FOR_MICRO, FOR_ONNX = (
+    TARGETS[name].part("ops").SUPPORT.lowerings for name in ("tflite", "micro", "onnx")
+)
 SMALL = np.float32([[1e-30, -1e-12, 1e-7], [-3e-4, 0.01, -0.24], [0.26, -0.6, 0.9]])
 
 
@@ -96,7 +101,9 @@ def test_float64_is_narrowed_inside_and_kept_at_the_edges():
     graph = build(lambda x: op("Maximum", op("Tanh", x), np.finfo("d").min), dtype="float64")
     result = lowered(graph)
 
-    assert {n.dtypes[0] for n in result.nodes if n.op in ("Tanh", "Maximum")} == {tf.float32}
+    assert {n.dtypes[0] for n in result.nodes if n.op in ("Tanh", "Maximum")} == {
+        np.dtype("float32")
+    }
     assert_same_function(result, graph, WIDE)
 
 
@@ -113,10 +120,10 @@ def truncated(x, low, high):
 DRAWS = {
     "integers": lambda x: op("RandomUniformInt", op("Shape", x), const(-2), const(3)),
     "categorical": lambda x: op("Multinomial", op("Log", x), 1),
-    "truncated": lambda x: op("TruncatedNormal", op("Shape", x), dtype=tf.float32),
+    "truncated": lambda x: op("TruncatedNormal", op("Shape", x), dtype=np.dtype("float32")),
     "truncated far above the mean": lambda x: truncated(x, 14, 16),
     "truncated around the mean": lambda x: truncated(x, -1, 9),
-    "gamma": lambda x: op("RandomGamma", const([], tf.int32), x),
+    "gamma": lambda x: op("RandomGamma", const([], np.dtype("int32")), x),
     "stateless gamma": lambda x: op("StatelessRandomGammaV2", op("Shape", x), fresh_seed(), x),
 }
 
@@ -136,5 +143,7 @@ def test_a_stateless_op_with_a_fixed_seed_is_no_draw():
 
 
 def test_a_range_too_wide_for_float32_stays():
-    graph = build(lambda x: op("AddV2", cast(fresh_seed(), tf.float32), op("Sum", x, [0, 1])))
+    graph = build(
+        lambda x: op("AddV2", cast(fresh_seed(), np.dtype("float32")), op("Sum", x, [0, 1]))
+    )
     assert "RandomUniformInt" in ops(lowered(graph))

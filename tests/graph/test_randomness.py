@@ -1,33 +1,34 @@
 """The passes that take draws out, or give each row its own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from policyport import PolicyError
 from policyport.graph.ops import cast, const, op
-from policyport.graph.passes.derandomise import derandomise
 from policyport.graph.passes.freeze import freeze
 from policyport.graph.passes.lift_state import lift_state
 from policyport.graph.passes.reseed import reseed
-from policyport.graph.streamlining import streamline
-from tests.graph.graphs import build, ops, run, weight, writing
+from policyport.graph.pipeline import greedy
+from policyport.tf import kernels
+from tests.graph.graphs import build, ops, run, streamline, weight, writing
 
 X = np.float32([[0.1, 0.7, 0.2], [0.9, 0.0, 0.4]])
 WEIGHTS = {"noise": np.float32([5, 5, 5]), "count": np.float32(0)}
 
 
 def normal(shape):
-    return op("RandomStandardNormal", shape, dtype=tf.float32)
+    return op("RandomStandardNormal", shape, dtype=np.dtype("float32"))
 
 
 def uniform(shape):
-    return op("RandomUniform", shape, dtype=tf.float32)
+    return op("RandomUniform", shape, dtype=np.dtype("float32"))
 
 
 def epsilon_greedy(x):
     best = op("ArgMax", x, 1)
-    anything = op("RandomUniformInt", op("Shape", best), const(0, tf.int64), 3)
+    anything = op("RandomUniformInt", op("Shape", best), const(0, np.dtype("int64")), 3)
     return op("SelectV2", op("Less", uniform(op("Shape", best)), 0.9), anything, best)
 
 
@@ -41,7 +42,7 @@ def mixture(x):
 
 
 def dropout(x):
-    return op("Mul", x, cast(op("GreaterEqual", uniform(op("Shape", x)), 0.3), tf.float32))
+    return op("Mul", x, cast(op("GreaterEqual", uniform(op("Shape", x)), 0.3), np.dtype("float32")))
 
 
 def gumbel_max(x):
@@ -51,7 +52,7 @@ def gumbel_max(x):
 
 def inverse_cdf(x):
     draw = op("Reshape", uniform(op("Shape", op("Sum", x, 1))), [-1, 1])
-    return op("Sum", cast(op("Greater", draw, op("Cumsum", x, 1)), tf.int32), 1)
+    return op("Sum", cast(op("Greater", draw, op("Cumsum", x, 1)), np.dtype("int32")), 1)
 
 
 def sticky(x):
@@ -106,14 +107,14 @@ GREEDY = {
 
 @pytest.mark.parametrize(("function", "expected"), GREEDY.values(), ids=GREEDY)
 def test_the_greedy_action(function, expected):
-    graph = derandomise(streamline(build(function)), ["action"])
+    graph = greedy(streamline(build(function)), kernels)
     np.testing.assert_allclose(run(graph, X), expected, 1e-6)
 
 
 @pytest.mark.parametrize("function", NO_GREEDY.values(), ids=NO_GREEDY)
 def test_no_greedy_action(function):
     with pytest.raises(PolicyError, match="cannot be derived exactly"):
-        derandomise(streamline(build(function)), ["action"])
+        greedy(streamline(build(function)), kernels)
 
 
 def test_a_written_variable_becomes_state_for_each_row():
@@ -140,11 +141,15 @@ def test_a_variable_that_mixes_rows_needs_a_batch_of_one():
     with pytest.raises(PolicyError, match="--batch-size 1"):
         lift_state(streamline(build(running_sum)))
     graph = lift_state(streamline(build(running_sum, batch_size=1)))
-    np.testing.assert_allclose(run(freeze(graph, WEIGHTS), X[:1], [2])[0], 3 * X[:1], 1e-6)
+    np.testing.assert_allclose(
+        run(freeze(replace(graph, weights=WEIGHTS)), X[:1], [2])[0], 3 * X[:1], 1e-6
+    )
 
 
 def test_baked_seeds_are_cleared_or_replaced():
-    baked = build(lambda x: op("RandomUniform", op("Shape", x), dtype=tf.float32, seed=7, seed2=7))
+    baked = build(
+        lambda x: op("RandomUniform", op("Shape", x), dtype=np.dtype("float32"), seed=7, seed2=7)
+    )
     seeded = reseed(baked, np.random.SeedSequence(1))
 
     assert np.all(run(baked, X) == run(baked, X))
@@ -162,7 +167,7 @@ def seeded(x, seed, name="StatelessRandomNormal"):
 
 
 def split_seed(x):
-    seeds = op("StatelessRandomUniformFullInt", [2, 2], fresh_seed(), dtype=tf.int32)
+    seeds = op("StatelessRandomUniformFullInt", [2, 2], fresh_seed(), dtype=np.dtype("int32"))
     one, other = op("Unpack", seeds, num=2).node.outputs
     return op("Sub", seeded(x, one), seeded(x, other))
 

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from policyport.graph.ir import ROWS
+from policyport.graph.ir import BATCH
 from policyport.graph.ops import argument, cast, const, make_conditional, make_loop, op
 from policyport.graph.passes.fold_shapes import MOST_UNROLLED_NODES
 from policyport.graph.rows import keeps_rows_apart
-from policyport.graph.streamlining import streamline
-from tests.graph.graphs import assert_same_function, build, ops, run
+from tests.graph.graphs import assert_same_function, build, ops, run, streamline
 
 
 def rows_of(x):
@@ -26,7 +24,11 @@ def conditional(predicate, x, if_true, if_false):
 
 
 def loop(trips, x, body):
-    count, limit, inner = argument(0, tf.int32), argument(1, tf.int32), argument(2, x.dtype)
+    count, limit, inner = (
+        argument(0, np.dtype("int32")),
+        argument(1, np.dtype("int32")),
+        argument(2, x.dtype),
+    )
     updates = [op("AddV2", count, 1), limit, body(inner)]
     return make_loop([const(0), trips, x], [op("Less", count, limit)], updates).outputs[2]
 
@@ -40,21 +42,21 @@ def is_large(x):
 
 
 SHAPES = {
-    "a free reshape": (lambda x: op("Reshape", x, [-1]), (3 * ROWS,)),
-    "a fixed reshape": (lambda x: op("Reshape", x, op("Pack", [rows_of(x), -1, 1])), (ROWS, 3, 1)),
-    "two batches": (doubled, (2 * ROWS, 3)),
+    "a free reshape": (lambda x: op("Reshape", x, [-1]), (3 * BATCH,)),
+    "a fixed reshape": (lambda x: op("Reshape", x, op("Pack", [rows_of(x), -1, 1])), (BATCH, 3, 1)),
+    "two batches": (doubled, (2 * BATCH, 3)),
     "a batch and a row": (lambda x: op("ConcatV2", [x, first(x, 1)], 0), None),
     "the first row": (lambda x: first(x, 1), (1, 3)),
     "the first rows": (lambda x: first(x, 16), None),
     "a squeeze that may take the batch": (lambda x: op("Squeeze", x), None),
-    "all pairs": (lambda x: op("MatMul", x, x, transpose_b=True), (ROWS, ROWS)),
-    "an einsum": (lambda x: op("Einsum", [x, x], equation=b"...i,...j->j...i"), (3, ROWS, 3)),
+    "all pairs": (lambda x: op("MatMul", x, x, transpose_b=True), (BATCH, BATCH)),
+    "an einsum": (lambda x: op("Einsum", [x, x], equation=b"...i,...j->j...i"), (3, BATCH, 3)),
     "a count of values": (lambda x: op("Where", op("Greater", x, 0)), None),
-    "branches alike": (lambda x: conditional(is_large(x), x, doubled, doubled), (2 * ROWS, 3)),
+    "branches alike": (lambda x: conditional(is_large(x), x, doubled, doubled), (2 * BATCH, 3)),
     "branches unlike": (lambda x: conditional(is_large(x), x, doubled, lambda y: y), None),
-    "a loop that keeps it": (lambda x: loop(rows_of(x), x, lambda y: op("Neg", y)), (ROWS, 3)),
+    "a loop that keeps it": (lambda x: loop(rows_of(x), x, lambda y: op("Neg", y)), (BATCH, 3)),
     "a loop that grows": (lambda x: loop(op("FloorDiv", rows_of(x), 50), x, doubled), None),
-    "a short loop that grows": (lambda x: loop(const(2), x, doubled), (4 * ROWS, 3)),
+    "a short loop that grows": (lambda x: loop(const(2), x, doubled), (4 * BATCH, 3)),
 }
 
 
@@ -80,7 +82,7 @@ VALUES = {
     "a team": (lambda b: op("FloorDiv", b, 16), None),
     "a remainder": (lambda b: op("FloorMod", op("Mul", b, 3), 2), None),
     "a square": (lambda b: op("Greater", op("Mul", b, b), 5000), None),
-    "a narrow cast": (lambda b: op("Greater", cast(b, tf.int8), 0), None),
+    "a narrow cast": (lambda b: op("Greater", cast(b, np.dtype("int8")), 0), None),
 }
 
 

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policyport.graph.masks import mask_inputs
 from policyport.graph.ops import cast, const, op
-from policyport.graph.streamlining import streamline
-from tests.graph.graphs import assert_same_function, build, ops, weight
+from tests.graph.graphs import assert_same_function, build, ops, streamline, weight
 
 
 def rows_of(x):
@@ -17,11 +15,11 @@ def rows_of(x):
 
 
 def uniform_like(x):
-    return op("RandomUniform", op("Shape", x), dtype=tf.float32)
+    return op("RandomUniform", op("Shape", x), dtype=np.dtype("float32"))
 
 
 def index_of(x):
-    return op("ArgMax", x, 1, output_type=tf.int32)
+    return op("ArgMax", x, 1, output_type=np.dtype("int32"))
 
 
 def assert_unchanged(graph, streamlined):
@@ -51,7 +49,10 @@ KEPT = {
     "a reversal": (lambda x: op("StridedSlice", x, [0, 2], [99, -4], [1, -1]), "StridedSlice"),
     "a real transpose": (lambda x: op("Transpose", x, [1, 0]), "Transpose"),
     "a sum over the batch": (lambda x: op("Sum", x, 0, keep_dims=True), "Sum"),
-    "the batch size as a value": (lambda x: op("Mul", x, cast(rows_of(x), tf.float32)), "Shape"),
+    "the batch size as a value": (
+        lambda x: op("Mul", x, cast(rows_of(x), np.dtype("float32"))),
+        "Shape",
+    ),
     "a shape that follows values": (
         lambda x: op("Size", op("Where", op("Greater", x, 9))),
         "Where",
@@ -114,5 +115,7 @@ def test_any_chain_keeps_its_function(steps):
 
 @pytest.mark.parametrize(("floor", "is_mask"), [(-np.inf, True), (-3e38, True), (-1.0, False)])
 def test_a_mask_is_known_by_its_use(floor, is_mask):
-    graph = build(lambda x: index_of(op("SelectV2", cast(x, tf.bool), const([1.0, 2, 3]), floor)))
+    graph = build(
+        lambda x: index_of(op("SelectV2", cast(x, np.dtype("bool")), const([1.0, 2, 3]), floor))
+    )
     assert mask_inputs(streamline(graph)) == ({"observation": 3} if is_mask else {})

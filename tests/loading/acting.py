@@ -4,8 +4,8 @@ import shutil
 
 import tensorflow as tf
 
-from policyport.loading.model import load_model
-from policyport.source.locate import locate
+from policyport.savedmodel.locate import locate
+from policyport.tf.model import load_model
 from tests.recordings import Recording, assert_close
 
 

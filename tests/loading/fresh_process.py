@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from policyport.errors import PolicyError
-from policyport.loading.model import load_model
-from policyport.source.locate import locate
+from policyport.savedmodel.locate import locate
+from policyport.tf.model import load_model
 from tests.recordings import Recording, assert_close
 
 TABLE = Recording.named("tf2.1.0/table_vocabulary_file")
@@ -45,7 +45,7 @@ def main(damaged):
     model.update("saved")
     pickled = pickle.dumps(model)
     copied = pickle.loads(pickled)
-    from policyport.loading.scope import eager_on_cpu
+    from policyport.tf.scope import eager_on_cpu
 
     with eager_on_cpu():
         assert_close(first_action(copied.root, TABLE), TABLE.nest("t0/action"), "action")

@@ -15,10 +15,10 @@ import tensorflow as tf
 
 from policyport import export_serving, load_policy
 from policyport.errors import SourceError
-from policyport.source import diagnose
+from policyport.savedmodel import diagnose
 from tests.loading.acting import assert_acts_as, contents, copy_of, first_action, load
 from tests.recordings import Recording
-from tests.source.folders import SHARD, edit_model, rewrite
+from tests.savedmodel.folders import SHARD, edit_model, rewrite
 
 DQN = Recording.named("tf2.3.0/dqn_greedy")
 DQN_CHECKPOINT = Recording(DQN.folder, "expected_checkpoint.npz")
@@ -40,9 +40,9 @@ def test_variables_are_those_that_functions_capture():
     model = load(DQN.path)
     captured = model.root.action.concrete_functions[0].variables
     assert len(captured) == 6
-    assert {id(v) for v in captured} < {id(v) for v in model.variables.values()}
+    assert {id(v) for v in captured} < {id(v) for v in model.weights.variables.values()}
     reader = tf.train.load_checkpoint(str(DQN.path / "variables/variables"))
-    for key, variable in model.variables.items():
+    for key, variable in model.weights.variables.items():
         np.testing.assert_array_equal(variable, reader.get_tensor(key))
 
 
@@ -51,7 +51,7 @@ def test_loads_with_a_checkpoint_and_updates_back():
     assert_acts_as(model.root, DQN_CHECKPOINT)
     model.update("saved")
     assert_acts_as(model.root, DQN)
-    assert model.weights.origin == "saved"
+    assert model.weights.source.origin == "saved"
 
 
 def test_glob_characters_in_paths(tmp_path):
@@ -66,13 +66,13 @@ def test_a_damaged_checkpoint_changes_nothing(tmp_path):
     with pytest.raises(SourceError, match="checksum"):
         model.update(checkpoint)
     assert_acts_as(model.root, DQN)
-    assert model.weights.is_saved
+    assert model.weights.source.is_saved
 
 
 def test_an_interrupted_update_is_undone(monkeypatch):
     model = load(DQN.path)
     before = model.fingerprint()
-    kind = type(next(iter(model.variables.values())))
+    kind = type(next(iter(model.weights.variables.values())))
     assign, calls = kind.assign, []
 
     def interrupt_once(variable, *arguments, **options):
@@ -85,7 +85,7 @@ def test_an_interrupted_update_is_undone(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.update(DQN.folder / "checkpoint")
     assert model.fingerprint() == before
-    assert model.weights.is_saved
+    assert model.weights.source.is_saved
 
 
 def test_a_checksum_error_that_only_tensorflow_saw_is_explained(tmp_path, monkeypatch):
@@ -140,8 +140,8 @@ def test_travels_with_its_assets_after_the_source_is_gone(copier, tmp_path):
 
 def test_a_copy_has_the_live_values_and_its_own_variables():
     model, other = load(DQN.path), load(DQN.path, DQN.folder / "checkpoint")
-    for key, variable in model.variables.items():
-        variable.assign(other.variables[key])
+    for key, variable in model.weights.variables.items():
+        variable.assign(other.weights.variables[key])
     copied = copy.deepcopy(model)
     model.update("saved")
     assert_acts_as(copied.root, DQN_CHECKPOINT)
@@ -151,12 +151,12 @@ def test_a_copy_has_the_live_values_and_its_own_variables():
 def test_a_copy_knows_its_weights_and_where_to_find_others():
     model = load(LEARNER.path, 20)
     copied = copy.deepcopy(model)
-    assert (copied.weights, copied.weights.train_step) == (model.weights, 20)
+    assert (copied.weights.source, copied.weights.source.train_step) == (model.weights.source, 20)
     copied.update("latest")
     assert_acts_as(copied.root, LEARNER)
     copied.update("saved")
     assert_acts_as(copied.root, Recording(LEARNER.folder, "expected_saved.npz"))
-    assert (copied.weights.origin, copied.weights.train_step) == ("saved", 0)
+    assert (copied.weights.source.origin, copied.weights.source.train_step) == ("saved", 0)
 
 
 def test_trust_travels(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from policyport.errors import UnsupportedError
-from policyport.loading.register import register_specs
+from policyport.tf.register import register_specs
 from tests.loading.acting import assert_acts_as
 from tests.recordings import Recording
 

@@ -5,12 +5,12 @@ import pytest
 import tensorflow as tf
 
 from policyport.errors import UnsupportedError
-from policyport.loading.repairs import repair
-from policyport.loading.upgrading import write_upgraded
-from policyport.source.object_graph import saved_structures, walk
+from policyport.savedmodel.object_graph import saved_structures, walk
+from policyport.tf.repairs.applying import repair
+from policyport.tf.upgrading import write_upgraded
 from tests.loading.acting import assert_acts_as, copy_of, first_time_step, load
 from tests.recordings import Recording, assert_close
-from tests.source.folders import edit_model, scan_path
+from tests.savedmodel.folders import edit_model, scan_path
 
 v1 = tf.compat.v1
 DQN = "tf2.3.0/dqn_greedy"
@@ -208,8 +208,8 @@ def test_reference_variables_become_live_variables(tf1_model):
     model = load(folder)
     call = model.root.signatures["serving_default"]
     assert_close(call(x=tf.constant([1.0, 2.0])), expected, "outputs")
-    assert call(x=-tf.ones(2))["n"] == model.variables["calls"].numpy() == 1
-    model.variables["weight"].assign([5.0, 6.0])
+    assert call(x=-tf.ones(2))["n"] == model.weights.variables["calls"].numpy() == 1
+    model.weights.variables["weight"].assign([5.0, 6.0])
     copied = copy.deepcopy(model).root.signatures["serving_default"]
     for function in (call, copied):
         assert_close(function(x=tf.ones(2)), {"y": np.float32([5, 6]), "n": 2}, "outputs")

@@ -9,12 +9,12 @@ import pytest
 import tensorflow as tf
 
 from policyport.errors import SourceError, UnsupportedError
-from policyport.loading.upgrade_record import RECORD_FILE, is_upgraded
-from policyport.loading.upgrading import write_upgraded
-from policyport.specs.distributions import working_distributions
+from policyport.savedmodel.upgrade_record import RECORD_FILE, is_upgraded
+from policyport.tf.type_specs.distributions import working_distributions
+from policyport.tf.upgrading import write_upgraded
 from tests.loading.acting import assert_acts_as, contents, first_time_step, load
 from tests.recordings import Recording, assert_close
-from tests.source.folders import edit_model, scan_path
+from tests.savedmodel.folders import edit_model, scan_path
 
 DQN = Recording.named("tf2.3.0/dqn_greedy")
 DQN_CHECKPOINT = Recording(DQN.folder, "expected_checkpoint.npz")

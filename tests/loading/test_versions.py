@@ -1,7 +1,7 @@
 import pytest
 
 from policyport.errors import UnsupportedError
-from policyport.loading import versions
+from policyport.tf import versions
 
 
 @pytest.mark.parametrize("installed", ["2.14.1", "2.9.0", "1.15.5"])

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from policyport import ArraySpec, PolicyError, TimeStep, load_policy
-from policyport.runtime.inputs import LeafReader
-from policyport.source.object_graph import walk
-from policyport.source.protos import SavedModel
+from policyport.savedmodel.object_graph import walk
+from policyport.savedmodel.protos import SavedModel
+from policyport.schema.readers import LeafReader
 from tests.recordings import Recording, assert_close, assert_same
 
 DQN, MASKED, DRQN = "tf2.3.0/dqn_greedy", "tf2.3.0/dqn_masked", "tf2.1.0/drqn"
@@ -273,7 +273,7 @@ def test_converting_in_memory():
     recording = Recording.named(DRQN)
     policy = load_policy(recording.path, engine="litert")
 
-    assert policy.backend.engine_name == "litert"
+    assert policy.backend.target.engine == "litert"
     recording.check(policy, exported=True)
 
 

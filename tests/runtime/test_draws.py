@@ -17,8 +17,8 @@ def draws(policy, recording):
 
 
 def test_a_seed_was_baked_in():
-    from policyport.source.locate import locate
-    from policyport.source.scan import scan
+    from policyport.savedmodel.locate import locate
+    from policyport.savedmodel.scan import scan
 
     library = scan(locate(Recording.named(STOCHASTIC[0]).path)).meta_graph.graph_def.library
     nodes = (node for function in library.function for node in function.node_def)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from policyport import PolicyError, convert, load_policy
 from policyport.errors import InputError
-from policyport.graph import streamlining
+from policyport.graph import pipeline
 from policyport.graph.ops import op
 from tests.handmade import FILES, ROUTES, assert_acts_as_saved, normal, on_route, save, spec
 
@@ -249,7 +249,7 @@ def faulty_pass(monkeypatch):
     def spoil(graph):
         return graph.rewrite(lambda n: op("Sin", op("Neg", *n.inputs)) if n.op == "Tanh" else None)
 
-    monkeypatch.setattr(streamlining, "sink_reshapes", spoil)
+    monkeypatch.setattr(pipeline, "sink_reshapes", spoil)
 
 
 def test_the_backstop_falls_back_and_leaves_no_trace(faulty_pass, tmp_path, caplog):

@@ -89,7 +89,7 @@ def test_forked_children_draw_apart_or_are_told_to_spawn(opened):
 
     one, other = in_forks(lambda: policy.predict(observation)[0], 2)
 
-    if policy.backend.engine_name == "tensorflow":
+    if hasattr(policy.backend, "model"):
         assert "spawn" in one
     else:
         assert np.any(one != other)

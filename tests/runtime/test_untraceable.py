@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from policyport import PolicyError, PolicyStep, TimeStep, convert, load_policy
-from policyport.source.locate import locate
-from policyport.source.savers import recognise
-from policyport.source.scan import scan
-from policyport.source.slicing import slice_step
+from policyport.graph.outline import step_dependence
+from policyport.savedmodel.locate import locate
+from policyport.savedmodel.savers import recognise
+from policyport.savedmodel.scan import scan
 from tests.recordings import Recording
 
 
@@ -56,4 +56,4 @@ def test_predict_still_says_when_the_reward_matters(tmp_path):
 )
 def test_the_protos_show_which_inputs_are_read(name, read):
     scanned = scan(locate(Recording.named(name).path))
-    assert slice_step(scanned, recognise(scanned)).inputs == read
+    assert step_dependence(scanned, recognise(scanned)).inputs == read

@@ -8,8 +8,8 @@ from tensorflow.core.protobuf import struct_pb2
 from tensorflow.python.framework import type_spec_registry
 from tensorflow.python.saved_model import nested_structure_coder
 
-from policyport.specs.registration import register
-from policyport.specs.resolution import describe
+from policyport.savedmodel.type_specs.resolution import describe
+from policyport.tf.type_specs.registration import register
 from tests.specs.sweep import Sweep
 
 

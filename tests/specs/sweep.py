@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from policyport.source.locate import locate
-from policyport.source.protos import StructuredValue
-from policyport.source.scan import scan
-from policyport.specs.registration import register
+from policyport.savedmodel.locate import locate
+from policyport.savedmodel.protos import StructuredValue
+from policyport.savedmodel.scan import scan
+from policyport.tf.type_specs.registration import register
 from tests.recordings import TESTDATA, TOLERANCE
 
 KEPT = TESTDATA / "distributions"

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
 from policyport.errors import UnsupportedError
-from policyport.specs.distributions import UnavailableClassError, working_distributions
-from policyport.specs.registration import decode_structure
+from policyport.tf.type_specs.distributions import UnavailableClassError, working_distributions
+from policyport.tf.type_specs.registration import decode_structure
 from tests.specs.sweep import ROOT, Sweep, stacked
 
 every_case = pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_the_programs_own_class_is_used(stack, module):
         ("tensorflow.python.module.module", "Module"),
         ("tensorflow_probability.python.distributions.kullback_leibler", "kl_divergence"),
         ("tf_agents.distributions.utils", "tf"),
-        ("policyport.specs.stand_ins", "_own_arguments"),
+        ("policyport.tf.type_specs.stand_ins", "_own_arguments"),
     ],
 )
 def test_a_saved_name_imports_and_calls_nothing(module, name):

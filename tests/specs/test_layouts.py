@@ -6,12 +6,12 @@ import tensorflow as tf
 from tensorflow.core.protobuf import struct_pb2
 
 from policyport.errors import PolicyError, SourceError
-from policyport.source.protos import StructuredValue
-from policyport.specs.distributions import working_distributions
-from policyport.specs.layouts import read_record
-from policyport.specs.registration import decode_structure, register
-from policyport.specs.resolution import describe
-from policyport.specs.saved import SavedSpec
+from policyport.savedmodel.protos import StructuredValue
+from policyport.savedmodel.type_specs.layouts import read_record
+from policyport.savedmodel.type_specs.resolution import describe
+from policyport.tf.type_specs.distributions import working_distributions
+from policyport.tf.type_specs.registration import decode_structure, register
+from policyport.tf.type_specs.saved import SavedSpec
 from tests import mutation
 from tests.specs.sweep import Sweep
 

@@ -9,10 +9,10 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from tensorflow_probability import distributions as tfd
 
-from policyport.source.locate import locate
-from policyport.source.protos import StructuredValue
-from policyport.source.scan import scan
-from policyport.specs.registration import decode_structure, register
+from policyport.savedmodel.locate import locate
+from policyport.savedmodel.protos import StructuredValue
+from policyport.savedmodel.scan import scan
+from policyport.tf.type_specs.registration import decode_structure, register
 from tests.recordings import TOLERANCE, Recording
 from tests.specs.sweep import Sweep
 

@@ -7,8 +7,9 @@ from tensorflow_probability import bijectors as tfb
 from tensorflow_probability import distributions as tfd
 from tensorflow_probability import experimental
 
-from policyport.specs import releases, retired, stand_ins
-from policyport.specs.resolution import SpecDescription, describe
+from policyport.savedmodel.type_specs import releases
+from policyport.savedmodel.type_specs.resolution import SpecDescription, describe
+from policyport.tf.type_specs import retired, stand_ins
 from tests.specs.sweep import Sweep
 
 
@@ -52,7 +53,8 @@ def test_generation_and_supplier(stack, class_name, generation, resolution):
 
 
 def test_describing_imports_no_tensorflow():
-    code = "import sys, policyport.specs.resolution; sys.exit('tensorflow' in sys.modules)"
+    code = "import sys, policyport.savedmodel.type_specs.resolution\n"
+    code += "sys.exit('tensorflow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -69,5 +71,5 @@ def test_tables_agree_with_todays_tfp():
 
 
 def test_every_class_in_the_tables_is_supplied():
-    assert set(retired.REPLACEMENTS) == set(releases.REMOVED_CLASSES)
+    assert all(hasattr(retired, name) for name in releases.REMOVED_CLASSES.values())
     assert all(hasattr(stand_ins, name) for name in releases.AGENTS_CLASSES)

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
-from policyport.specs import stand_ins
+from policyport.tf.type_specs import stand_ins
 from tests.recordings import TOLERANCE
 
 LOGITS = tf.constant([[0.5, -1.0, 2.0], [3.0, 0.0, -2.0]])

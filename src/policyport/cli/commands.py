@@ -10,6 +10,7 @@ from typer import Argument, Option
 import policyport
 from policyport.cli import options
 from policyport.cli.session import FAILED, progress, session
+from policyport.formats import QUANTIZATIONS
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -18,10 +19,20 @@ app = typer.Typer(
 )
 
 
-class Quantization(str, Enum):
-    float16 = "float16"
-    dynamic = "dynamic"
-    int8 = "int8"
+Quantization = Enum("Quantization", {name: name for name in QUANTIZATIONS}, type=str)  # type: ignore[misc]
+_NOT_KEYWORDS = ("path", "saved_model_dir", "source", "output", "export", "as_json", "verbose")
+
+
+def _export(context: typer.Context, doing: str, *paths: str) -> None:
+    """Calls the public function of the command's name. Its options are that function's keywords."""
+    given, name = context.params, str(context.info_name).replace("-", "_")
+    keywords = {key: value for key, value in given.items() if key not in _NOT_KEYWORDS}
+    with session(as_json=given["as_json"], verbose=given["verbose"]) as terminal:
+        from policyport.cli.report_page import export_page, verification_page
+
+        with progress(terminal, doing):
+            report = getattr(policyport, name)(*paths, **keywords)
+        terminal.answer(report, (verification_page if name == "verify" else export_page)(report))
 
 
 def _print_version(is_asked: bool) -> None:
@@ -80,6 +91,7 @@ def inspect(
 
 @app.command()
 def convert(
+    context: typer.Context,
     output: Annotated[
         str,
         Option(
@@ -135,31 +147,12 @@ def convert(
     source = saved_model_dir if path is None else path
     if source is None or None not in (path, saved_model_dir):
         raise typer.BadParameter("give one policy, as PATH or as --saved_model_dir.")
-    with session(as_json=as_json, verbose=verbose) as terminal:
-        from policyport.cli.report_page import export_page
-
-        with progress(terminal, "Converting and verifying"):
-            report = policyport.convert(
-                source,
-                output,
-                deterministic=deterministic,
-                batch_size=batch_size,
-                micro=micro,
-                quantize=quantize.value if quantize else None,
-                observations=observations,
-                env=env,
-                min_agreement=min_agreement,
-                signature=signature,
-                checkpoint=checkpoint,
-                seed=seed,
-                trust=trust,
-                force=force,
-            )
-        terminal.answer(report, export_page(report))
+    _export(context, "Converting and verifying", source, output)
 
 
 @app.command()
 def export_serving(
+    context: typer.Context,
     path: options.PolicyPath,
     output: Annotated[
         str, Option("--output", "-o", metavar="BASE_DIR", help="The folder of numbered versions.")
@@ -187,26 +180,12 @@ def export_serving(
       policyport export-serving policy -o models/cartpole
       policyport export-serving policy -o models/cartpole --checkpoint 40000 --model-version 7
     """
-    with session(as_json=as_json, verbose=verbose) as terminal:
-        from policyport.cli.report_page import export_page
-
-        with progress(terminal, "Exporting and verifying"):
-            report = policyport.export_serving(
-                path,
-                output,
-                model_version=model_version,
-                deterministic=deterministic,
-                observations=observations,
-                checkpoint=checkpoint,
-                seed=seed,
-                trust=trust,
-                force=force,
-            )
-        terminal.answer(report, export_page(report))
+    _export(context, "Exporting and verifying", path, output)
 
 
 @app.command()
 def upgrade(
+    context: typer.Context,
     path: options.PolicyPath,
     output: Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
     checkpoint: options.Checkpoint = None,
@@ -222,18 +201,12 @@ def upgrade(
       policyport upgrade policy -o upgraded
       policyport upgrade run/policies/greedy_policy -o best --checkpoint 40000
     """
-    with session(as_json=as_json, verbose=verbose) as terminal:
-        from policyport.cli.report_page import export_page
-
-        with progress(terminal, "Upgrading and verifying"):
-            report = policyport.upgrade(
-                path, output, checkpoint=checkpoint, trust=trust, force=force
-            )
-        terminal.answer(report, export_page(report))
+    _export(context, "Upgrading and verifying", path, output)
 
 
 @app.command()
 def verify(
+    context: typer.Context,
     source: Annotated[str, Argument(metavar="SOURCE", help=options.POLICY_HELP)],
     export: Annotated[
         str, Argument(metavar="EXPORT", help="What convert, export-serving or upgrade wrote.")
@@ -254,21 +227,7 @@ def verify(
       policyport verify policy policy.tflite
       policyport verify policy models/cartpole --observations seen.npy
     """
-    with session(as_json=as_json, verbose=verbose) as terminal:
-        from policyport.cli.report_page import verification_page
-
-        with progress(terminal, "Verifying"):
-            report = policyport.verify(
-                source,
-                export,
-                observations=observations,
-                env=env,
-                min_agreement=min_agreement,
-                checkpoint=checkpoint,
-                seed=seed,
-                trust=trust,
-            )
-        terminal.answer(report, verification_page(report))
+    _export(context, "Verifying", source, export)
 
 
 @app.command()
@@ -307,13 +266,13 @@ def evaluate(
     """
     with session(as_json=as_json, verbose=verbose) as terminal:
         from policyport.cli.comparison_page import comparison_document, comparison_page
-        from policyport.comparison import EVERY_CHECKPOINT, Contest
-        from policyport.plotting import plotting
+        from policyport.evaluation.comparison import EVERY_CHECKPOINT, Evaluation
+        from policyport.evaluation.plotting import plotting
 
-        contest = Contest(paths, env, checkpoint)
-        drawing = nullcontext() if plot is None else plotting(plot, contest.sources, force=force)
-        with progress(terminal, "Playing", contest.size * episodes) as advance, drawing as draw:
-            found = contest.run(
+        evaluation = Evaluation(paths, env, checkpoint)
+        drawing = nullcontext() if plot is None else plotting(plot, evaluation.sources, force=force)
+        with progress(terminal, "Playing", evaluation.size * episodes) as advance, drawing as draw:
+            found = evaluation.run(
                 episodes, seed=seed, deterministic=deterministic, trust=trust, on_progress=advance
             )
             if draw:

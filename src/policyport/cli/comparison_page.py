@@ -5,7 +5,7 @@ from typing import Any
 
 from policyport.cli.terminal import Line, Page, Row
 from policyport.cli.wording import columns, counted, export_command, weights_used
-from policyport.comparison import Comparison, Result
+from policyport.evaluation.comparison import Comparison, Result
 
 
 def comparison_document(found: Comparison, *, is_single: bool) -> Any:

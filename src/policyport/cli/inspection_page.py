@@ -13,16 +13,16 @@ from policyport.cli.wording import (
     shell_line,
     weights_used,
 )
+from policyport.formats import BY_SUFFIX
 from policyport.inspection.description import SOURCE_FORMATS, Inspection, Leaves
 from policyport.inspection.obstacles import EXPORTS
-from policyport.strict_json import plain
+from policyport.schema.strict_json import plain
 
 _FORMATS = {
     "saved_model": "SavedModel",
     "upgrade": "upgraded SavedModel",
     "serving": "TF Serving export",
-    "tflite": "TFLite export",
-    "onnx": "ONNX export",
+    **{target.name: f"{target.title} export" for target in BY_SUFFIX.values()},
 }
 _LONGEST_VALUE = 40
 
@@ -102,8 +102,12 @@ def _open_exports(found: Inspection) -> list[str]:
 
 
 def _exports(found: Inspection) -> Iterator[str]:
-    if clear := _open_exports(found):
+    unblocked, unsure = _open_exports(found), {e for each in found.unknowns for e in each.exports}
+    if clear := [export for export in unblocked if export not in unsure]:
         yield f"{', '.join(clear)}: no obstacle found"
+    for unknown in found.unknowns:
+        if names := ", ".join(export for export in unknown.exports if export in unblocked):
+            yield f"{names}: only trying can tell, because of {unknown.reason}"
     for obstacle in found.obstacles:
         names = "all" if obstacle.exports == EXPORTS else ", ".join(obstacle.exports)
         yield f"{names}: {obstacle.reason}"

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
-from policyport.array_spec import ArraySpec
 from policyport.cli.terminal import Line, Page, Row
 from policyport.cli.wording import abridged, columns, counted, shell_line, weights_used
-from policyport.interface import FAILED_CHECK
-from policyport.manifest import SERVING_FILE
+from policyport.schema import ArraySpec
+from policyport.schema.interface import FAILED_CHECK
+from policyport.schema.manifest import SERVING_FILE
 
 if TYPE_CHECKING:  # It imports TensorFlow.
     from policyport.export.report import Report, Serving

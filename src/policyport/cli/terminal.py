@@ -52,7 +52,7 @@ class Terminal:
     def answer(self, document: Any, page: Page) -> None:
         """Prints one of the two."""
         if self.as_json:
-            from policyport.strict_json import dumps
+            from policyport.schema.strict_json import dumps
 
             lines = [Text(dumps(document, indent=2))]
         else:

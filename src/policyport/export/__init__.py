@@ -1,1 +1,1 @@
-"""The exporters, and the verification and publishing that they share."""
+"""From a source to a verified export and its report."""

@@ -10,14 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from policyport import nests
-from policyport.array_spec import ArraySpec
-from policyport.engine import Batch
 from policyport.errors import InputError
-from policyport.graph.ir import Graph, Node, walk_with_bodies
+from policyport.graph.ir import Node, Program, walk_with_bodies
 from policyport.graph.ops import behind, input_names, op_names
-from policyport.interface import Interface, named
-from policyport.runtime.inputs import observation_reader
+from policyport.schema import ArraySpec, Batch, Interface, nests
+from policyport.schema.readers import observation_reader
 from policyport.verification.variations import variations
 
 _FREE_LENGTH = 5
@@ -28,7 +25,7 @@ _MEASURING = op_names("Add AddV2 BiasAdd Greater GreaterEqual Less LessEqual Squ
 def read_observations(given: Any, interface: Interface, masks: Mapping[str, int | None]) -> Batch:
     """From a batch of observations, or the path of a `.npy` or `.npz` that holds one."""
     specs = interface.time_step.observation
-    names = list(named("observation", specs))
+    names = list(interface.observations)
     if isinstance(given, str | os.PathLike):
         given = _load(Path(given).expanduser(), specs, names)
     arrays, rows = observation_reader("observations", specs, masks).read(given)
@@ -62,15 +59,15 @@ def _load(path: Path, specs: nests.Nest, names: list[str]) -> Any:
 
 
 def draw_observations(
-    graph: Graph, masks: Mapping[str, int | None], rows: int, rng: np.random.Generator
+    program: Program, masks: Mapping[str, int | None], rows: int, rng: np.random.Generator
 ) -> Batch:
     """From the specs. Strings come from the policy's vocabularies, and masks allow an action."""
-    constants = (node.output.value for node in graph.nodes)
+    constants = (node.output.value for node in program.nodes)
     texts = [value.ravel() for value in constants if value is not None and value.dtype == object]
     vocabulary = np.concatenate([np.array([b"", b"?"], object), *texts])
     parsers = {
         source.node.attrs["name"]: node
-        for node in graph.nodes
+        for node in program.nodes
         if node.op in ("ParseExample", "ParseExampleV2")
         and (source := behind(node.inputs[0], "Reshape")).op == "Input"
     }
@@ -87,29 +84,29 @@ def draw_observations(
             return np.array(examples, object).reshape(values.shape)
         return rng.choice(vocabulary, values.shape) if spec.dtype == object else values
 
-    return {n: draw(n, spec) for n, spec in graph.inputs.items() if n.startswith("observation")}
+    return {n: draw(n, spec) for n, spec in program.interface.observations.items()}
 
 
 def vary_observations(
-    drawn: Batch, graph: Graph, weights: Batch, masks: Mapping[str, int | None]
+    drawn: Batch, program: Program, weights: Batch, masks: Mapping[str, int | None]
 ) -> Iterator[tuple[str, Batch]]:
-    specs = {name: graph.inputs[name] for name in drawn if name not in masks}
+    specs = {name: program.inputs[name] for name in drawn if name not in masks}
     # A large value could size a tensor or a loop.
     modest = any(
         node.op == "While" or (node.op in ("Fill", "OneHot", "Range", "Tile") and not node.shapes)
-        for node in walk_with_bodies(graph.results)
+        for node in walk_with_bodies(program.results)
     )
     centres = {
         (name, value.tobytes()): (name, value)
-        for name, value in _centres(graph, weights, drawn)
+        for name, value in _centres(program, weights, drawn)
         if name in specs
     }
     return variations(drawn, specs, list(centres.values())[:_MOST_CENTRES], modest)
 
 
-def _centres(graph: Graph, weights: Batch, drawn: Batch) -> Iterator[tuple[str, np.ndarray]]:
+def _centres(program: Program, weights: Batch, drawn: Batch) -> Iterator[tuple[str, np.ndarray]]:
     """Large values from which the policy measures a leaf, as a normaliser or a threshold does."""
-    for node in graph.nodes:
+    for node in program.nodes:
         for one, other in [node.inputs, node.inputs[::-1]] if node.op in _MEASURING else ():
             leaf = behind(one, "Cast", "Reshape", "StridedSlice")
             value = weights[other.node.attrs["key"]] if other.op == "Weight" else other.value
@@ -137,6 +134,6 @@ def _draw_example(parser: Node, rng: np.random.Generator) -> bytes:
     for key, dtype, shape in zip(*dense, strict=False):
         feature = example.features.feature[key.decode()]
         lists = {"float32": feature.float_list, "int64": feature.int64_list}
-        values = ArraySpec(tuple(shape), dtype.as_numpy_dtype).draw(1, rng)
+        values = ArraySpec(tuple(shape), dtype).draw(1, rng)
         lists.get(dtype.name, feature.bytes_list).value.extend(values.ravel().tolist())
     return example.SerializeToString()

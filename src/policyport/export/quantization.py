@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from policyport.array_spec import ArraySpec
-from policyport.engine import Batch, Engine, join_rows, row_count, take_rows
-from policyport.errors import InputError, VerificationError
-from policyport.evaluation import play
+from policyport.errors import InputError, VerificationError, mismatch
+from policyport.evaluation.playing import play
 from policyport.runtime.policy import Policy
+from policyport.schema import ArraySpec, Batch
+from policyport.schema.batches import chunks, join_rows, row_count, take_rows
+from policyport.targets.engine import Engine
 from policyport.verification import statistics
 from policyport.verification.exports import Trial, Verification
-from policyport.verification.judge import Run, answer, mismatch, slack
+from policyport.verification.judge import Run, answer, slack
 
 MIN_AGREEMENT = 0.9
 MIN_RETURN = 0.9
@@ -49,11 +50,8 @@ def split_observations(observations: Batch) -> tuple[Batch, Batch]:
 def calibration_inputs(
     trial: Trial, observations: Batch, batch_size: int | None
 ) -> Iterator[Batch]:
-    size = batch_size or 1
     for inputs, _ in _steps(trial, trial.judge.original.run, observations):
-        count = row_count(inputs)
-        for start in range(0, count, size):
-            yield take_rows(inputs, np.arange(start, start + size) % count)
+        yield from (take_rows(inputs, rows) for rows in chunks(row_count(inputs), batch_size or 1))
 
 
 class Gate:
@@ -68,8 +66,7 @@ class Gate:
         self._source = greedy.run_named if greedy else trial.judge.original.run
         self._is_random = bool(trial.judge.random) and not greedy
         self._needed = MIN_AGREEMENT if threshold is None else threshold
-        outputs = trial.episodes.interface.outputs
-        self._specs = {name: spec for name, spec in outputs.items() if name.startswith("action")}
+        self._specs = trial.episodes.interface.actions
 
     def on_real(self, observations: Batch) -> Verification:
         found = self.measure(split_observations(observations)[1])
@@ -121,7 +118,7 @@ class Gate:
         ours, theirs = [], []
         for inputs, expected in _steps(self._trial, self._source, observations):
             actual = answer(self._engine.run_named, inputs | state, expected)
-            state = {n[5:]: value for n, value in actual.items() if n.startswith("next_state_")}
+            state = {name: actual[f"next_{name}"] for name in self._trial.episodes.interface.states}
             ours.append({name: actual[name] for name in self._specs})
             theirs.append({name: expected[name] for name in self._specs})
         return join_rows(ours), join_rows(theirs)

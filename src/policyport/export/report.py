@@ -1,16 +1,15 @@
 """What an exporter tells its caller."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from policyport.array_spec import ArraySpec
-from policyport.interface import FAILED_CHECK
-from policyport.manifest import Manifest
-from policyport.runtime.file_engine import FileEngine
-from policyport.runtime.saved_backend import SavedBackend
+from policyport.runtime.saved import SavedBackend
+from policyport.schema import ArraySpec, Manifest
+from policyport.schema.interface import FAILED_CHECK
+from policyport.targets.artifact import Serving
 from policyport.verification.exports import Verification
 
 
@@ -22,18 +21,6 @@ class Micro:
     header: Path
     arena_size: int
     """In bytes, as measured on this machine's 64-bit build, with reference kernels."""
-
-
-@dataclass(frozen=True)
-class Serving:
-    """How to serve a version and call it."""
-
-    version: int
-    model_name: str
-    config: Path
-    sample_request: Path
-    docker_run: str
-    curl: str
 
 
 @dataclass(frozen=True)
@@ -59,38 +46,22 @@ class Report:
 
 
 def make_report(
-    path: Path,
-    format: str,
-    source: SavedBackend,
-    manifest: Manifest | None,
-    verification: Verification,
-    ops: Mapping[str, int] | None = None,
+    path: Path, format: str, source: SavedBackend, verification: Verification
 ) -> Report:
     files = [path] if path.is_file() else [file for file in path.rglob("*") if file.is_file()]
     size = sum(file.stat().st_size for file in files)
-    facts = (path, format, size, source.model.weights.origin, source.train_step(), verification)
-    if manifest is None:
-        return Report(*facts)
-    interface = manifest.interface
     return Report(
-        *facts,
-        signature=manifest.signature,
-        inputs={key: interface.inputs[name] for name, key in manifest.inputs.items()},
-        outputs={key: interface.outputs[name] for name, key in manifest.outputs.items()},
-        batch_size=manifest.batch_size,
-        stochastic=manifest.stochastic,
-        ops=dict(ops or {}),
+        path, format, size, source.weights.source.origin, source.train_step(), verification
     )
 
 
-def with_file_facts(
-    report: Report, engine: FileEngine, oldest_runtime: str | None = None
-) -> Report:
-    """With the tensors and types that the file really has, which a target may have narrowed."""
-    reported = {FAILED_CHECK: ArraySpec((), np.dtype("int32"))} if engine.manifest.checks else {}
-    dtypes = iter(engine.stored_dtypes)
+def with_tensors(report: Report, manifest: Manifest, stored: Sequence[np.dtype] = ()) -> Report:
+    """`stored` are the types that the file really has, which a target may have narrowed."""
+    interface, dtypes = manifest.interface, iter(stored)
+    specs = interface.inputs | interface.outputs | {FAILED_CHECK: ArraySpec((), np.dtype("int32"))}
     inputs, outputs = (
-        {key: replace(spec, dtype=next(dtypes, spec.dtype)) for key, spec in specs.items()}
-        for specs in (report.inputs, report.outputs)
+        {key: replace(specs[n], dtype=next(dtypes, specs[n].dtype)) for n, key in keys.items()}
+        for keys in (manifest.inputs, manifest.output_keys)
     )
-    return replace(report, inputs=inputs, outputs=outputs | reported, oldest_runtime=oldest_runtime)
+    report = replace(report, inputs=inputs, outputs=outputs, signature=manifest.signature)
+    return replace(report, batch_size=manifest.batch_size, stochastic=manifest.stochastic)

@@ -6,22 +6,23 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf import text_format
 
-from policyport.errors import UnsupportedError
-from policyport.loading.model import load_model
-from policyport.loading.quiet import quiet_tensorflow
-from policyport.loading.scope import eager_on_cpu
-from policyport.loading.upgrading import write_upgraded
-from policyport.runtime.saved_backend import SavedBackend
-from policyport.source import structures, tf_agents
-from policyport.source.locate import Location, locate
+from policyport.errors import UnsupportedError, mismatch
+from policyport.export.report import Report, make_report
+from policyport.runtime.saved import SavedBackend
+from policyport.savedmodel import structures
+from policyport.savedmodel.locate import Location, locate
+from policyport.savedmodel.savers import tf_agents
+from policyport.tf.model import load_model
+from policyport.tf.quiet import quiet_tensorflow
+from policyport.tf.scope import eager_on_cpu
+from policyport.tf.upgrading import write_upgraded
 from policyport.verification.exports import Verification
-from policyport.verification.judge import mismatch
 
 
-def write_upgrade(source: SavedBackend, folder: Path) -> Verification:
-    source.weights.flush()
+def write_upgrade(source: SavedBackend, folder: Path) -> Report:
     write_upgraded(source.model, folder, _policy_specs(source))
-    return verify_upgrade(source, locate(folder), trust=source.model.trusted)
+    verification = verify_upgrade(source, locate(folder), trust=source.model.trusted)
+    return make_report(folder, "upgrade", source, verification)
 
 
 def verify_upgrade(source: SavedBackend, upgraded: Location, *, trust: bool) -> Verification:
@@ -39,7 +40,7 @@ def verify_upgrade(source: SavedBackend, upgraded: Location, *, trust: bool) -> 
 def _policy_specs(source: SavedBackend) -> str | None:
     """What TF-Agents' `policy_loader` needs, and releases before 0.6 did not write."""
     with suppress(UnsupportedError):
-        if source.saver == tf_agents.SAVER:
+        if source.step.convention.saver == tf_agents.SAVER:
             interface = source.interface
             specs = {
                 "collect_data_spec": interface.trajectory,

@@ -1,1 +1,1 @@
-"""The step graph, flat inputs to flat outputs, and the passes that rewrite it."""
+"""`Program`, and the passes that rewrite it. Nothing here imports TensorFlow."""

@@ -1,67 +1,75 @@
-"""What each tensor's values depend on."""
+"""What a tensor's values depend on, in a traced program or in the outline of a saved function."""
 
-from collections.abc import Collection
-from enum import Flag, auto
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
 
-from policyport.graph.ir import Analysis, Graph, Node, walk
+from policyport.graph.ir import Analysis, Body, Node, Program, Tensor
+from policyport.graph.ops import SHAPE_READERS
 
-_SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank")
-
-
-class Source(Flag):
-    NONE = 0
-    INPUT = auto()
-    WEIGHT = auto()
-    WRITTEN = auto()
-    """A variable that the step also writes."""
-    DRAW = auto()
+CALL = "Call"
+"""In an outline, one result of a function. It reads only the inputs that its body reads."""
 
 
-def sources(written: Collection[str] = ()) -> Analysis[Source]:
-    """Errs on the side of more. The batch size is no source."""
+@dataclass(frozen=True)
+class Dependence:
+    """It errs on the side of more. The batch size does not count."""
 
-    def combine(node: Node, inputs: list[Source]) -> Source:
-        if node.op == "Input":
-            return Source.INPUT
+    inputs: frozenset[Any] = frozenset()
+    """By name, or within a body by the index of the argument."""
+    written: frozenset[str] = frozenset()
+    """The variables that the step also writes."""
+    draws: frozenset[str] = frozenset()
+    """The ops that draw at random."""
+    ops: frozenset[str] = frozenset()
+
+
+class Dependences(Analysis[Dependence]):
+    def __init__(self, written: Collection[str] = ()) -> None:
+        super().__init__(self._of_node)
+        self._written = written
+        self._bodies: dict[Body, Dependence] = {}
+
+    def of_all(self, tensors: Iterable[Tensor]) -> Dependence:
+        return _union(map(self, tensors))
+
+    def _of_node(self, node: Node, inputs: list[Dependence]) -> Dependence:
+        if node.op in ("Input", "Argument"):
+            return Dependence(frozenset(node.attrs.values()))
         if node.op == "Weight":
-            return Source.WRITTEN if node.attrs["key"] in written else Source.WEIGHT
-        found = Source.DRAW if node.is_draw else Source.NONE
-        for tensor, source in zip(node.inputs, inputs, strict=True):
-            if node.op not in _SHAPE_READERS or tensor.shape is None:
-                found |= source
-        return found
+            key = node.attrs["key"]
+            return Dependence(written=frozenset([key] if key in self._written else ()))
+        if node.op in SHAPE_READERS and all(tensor.shape is not None for tensor in node.inputs):
+            return Dependence()
+        for body in set(node.bodies.values()) - self._bodies.keys():
+            self._bodies[body] = self.of_all(body.outputs)
+        inner, own = _union(map(self._bodies.__getitem__, node.bodies.values())), {node.op}
+        if node.op == CALL:
+            inputs, own = [each for i, each in enumerate(inputs) if i in inner.inputs], set()
+        draws = inner.draws | own if node.is_draw and not node.bodies else inner.draws
+        return _union([Dependence(draws=draws, ops=inner.ops | own), *filter(None, inputs)])
 
-    return Analysis(combine)
+
+def _union(parts: Iterable[Dependence]) -> Dependence:
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return Dependence(*(frozenset().union(*column) for column in columns))
 
 
-def remembered_keys(graph: Graph) -> list[str]:
+def remembered_keys(program: Program) -> list[str]:
     """The written variables that some later step depends on. Others, such as counters, go."""
+    dependences = Dependences(program.writes)
     found: set[str] = set()
-    seen: set[Node] = set()
-    pending = [*graph.outputs.values(), *graph.checks.values()]
-    while pending:
-        nodes = list(walk(pending, seen))
-        seen.update(nodes)
-        read = {node.attrs["key"] for node in nodes if node.op == "Weight"} & graph.writes.keys()
-        pending = [graph.writes[key] for key in read - found]
-        found |= read
+    pending = [*program.outputs.values(), *program.checks.values()]
+    while new := dependences.of_all(pending).written - found:
+        pending = [program.writes[key] for key in new]
+        found |= new
     return sorted(found)
 
 
-def random_results(graph: Graph) -> tuple[list[str], list[str]]:
-    """The names of the outputs, and the keys of the writes, that depend on a draw."""
-    source_of = sources()
-    outputs, writes = (
-        [name for name, tensor in group.items() if Source.DRAW in source_of(tensor)]
-        for group in (graph.outputs, graph.writes)
-    )
-    return outputs, writes
-
-
-def shares_draws(graph: Graph) -> bool:
+def shares_draws(program: Program) -> bool:
     """Whether one draw may serve several rows of a batch."""
-    draws = [node for node in graph.nodes if node.is_draw]
+    draws = [node for node in program.nodes if node.is_draw]
     shapes = [None if n.op == "RandomShuffle" or n.bodies else n.output.shape for n in draws]
-    if graph.batch_size:
-        return graph.rows > 1 and any(shape is None or graph.rows not in shape for shape in shapes)
+    if size := program.batch_size:
+        return size > 1 and any(shape is None or size not in shape for shape in shapes)
     return any(shape is None or min(shape, default=0) >= 0 for shape in shapes)

@@ -1,9 +1,8 @@
-"""The step graph: TensorFlow ops as pure dataflow, from named inputs to named outputs.
+"""A step as plain data: TensorFlow's ops as pure dataflow, from named inputs to named outputs.
 
 There are no control edges, so whatever no output, write or check depends on (logging) is gone.
-Besides TensorFlow's ops there are four sources: `Input` (by name), `Weight` (a variable's value
-before the step, by checkpoint key), `Table` (a lookup table's handle or contents) and `Argument`
-(of a loop's or branch's body).
+Besides TensorFlow's ops there are `Input` (by name), `Weight` (a variable's value before the step,
+or a table's keys or values), `Argument` (of a loop's or branch's body) and `Lookup` (in a table).
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -12,16 +11,20 @@ from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
-from policyport.array_spec import ArraySpec
 from policyport.errors import UnsupportedError
+from policyport.schema import ArraySpec, Interface
 
 T = TypeVar("T")
 
-ROWS = -1
+_GENERATOR_OPS = (
+    "RngRead",
+    *(f"Stateful{n}" for n in ("Random", "Standard", "Truncated", "Uniform")),
+)
+
+BATCH = -1
 Shape: TypeAlias = tuple[int, ...]
-"""A negative size is a multiple of a free batch size: `(ROWS, 6)`, `(3 * ROWS, 6)`."""
+"""A negative size is a multiple of a free batch size: `(BATCH, 6)`, `(3 * BATCH, 6)`."""
 
 
 class UntraceableError(UnsupportedError):
@@ -33,12 +36,14 @@ class Node:
     op: str
     inputs: tuple["Tensor", ...]
     attrs: dict[str, Any]
-    dtypes: tuple[tf.DType, ...]
+    dtypes: tuple[np.dtype, ...]
     origin: str = ""
     """The op's name in the saved function, for messages."""
     bodies: dict[str, "Body"] = field(default_factory=dict)
     shapes: dict[int, Shape] = field(default_factory=dict)
     """Of those outputs whose shape is known."""
+    is_stateful: bool = False
+    """It, or a body, may answer differently for the same inputs, as a draw or a clock does."""
 
     @property
     def outputs(self) -> list["Tensor"]:
@@ -51,7 +56,11 @@ class Node:
     @property
     def is_draw(self) -> bool:
         """Whether it draws fresh random numbers each time, itself or in a body."""
-        return "seed2" in self.attrs or any(body.draws for body in self.bodies.values())
+        return (
+            "seed2" in self.attrs
+            or self.op.startswith(_GENERATOR_OPS)
+            or any(body.draws for body in self.bodies.values())
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +73,7 @@ class Tensor:
         return self.node.op
 
     @property
-    def dtype(self) -> tf.DType:
+    def dtype(self) -> np.dtype:
         return self.node.dtypes[self.index]
 
     @property
@@ -76,11 +85,11 @@ class Tensor:
         return self.node.attrs["value"] if self.op == "Const" else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Body:
     """A branch of an `If`, or the condition or body of a `While`."""
 
-    dtypes: tuple[tf.DType, ...]
+    dtypes: tuple[np.dtype, ...]
     outputs: tuple[Tensor, ...]
 
     @cached_property
@@ -99,14 +108,22 @@ Rule: TypeAlias = Callable[[Node], Tensor | Sequence[Tensor] | None]
 
 
 @dataclass(frozen=True)
-class Graph:
+class Program:
+    """What every pass takes and returns, and what every target takes."""
+
+    interface: Interface
     inputs: Mapping[str, ArraySpec]
+    """Those of the interface that it takes, in the types that it takes them in."""
     outputs: Mapping[str, Tensor]
     batch_size: int | None = None
     writes: Mapping[str, Tensor] = field(default_factory=dict)
     """The new value of each variable that the step writes, by checkpoint key."""
     checks: Mapping[str, Tensor] = field(default_factory=dict)
     """The policy's own assertions, by message. Each is a boolean scalar that must be true."""
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The value of each `Weight`. An engine that feeds live ones needs none."""
+    initial_state: tuple[np.ndarray, ...] = ()
+    """Of an export: one row of each leaf."""
 
     @property
     def results(self) -> list[Tensor]:
@@ -117,31 +134,46 @@ class Graph:
         return list(walk(self.results))
 
     @property
-    def rows(self) -> int:
+    def batch_axis(self) -> int:
         """The size of the batch axis in a `Shape`."""
-        return self.batch_size or ROWS
+        return self.batch_size or BATCH
 
     @property
     def used_inputs(self) -> list[str]:
         used = {node.attrs["name"] for node in self.nodes if node.op == "Input"}
         return [name for name in self.inputs if name in used]
 
+    @property
+    def draws(self) -> bool:
+        return any(node.is_draw for node in self.nodes)
+
+    @property
+    def needed_inputs(self) -> list[str]:
+        """Those that it reads, and those that every step takes."""
+        needed = {*self.interface.required_inputs, *self.used_inputs}
+        return [name for name in self.inputs if name in needed]
+
+    @property
+    def ignored_inputs(self) -> list[str]:
+        """Those whose values make no difference to what it returns or writes."""
+        acting = {*self.interface.required_inputs, *replace(self, checks={}).used_inputs}
+        return [name for name in self.inputs if name not in acting]
+
     def input(self, name: str) -> Tensor:
         spec = self.inputs[name]
-        shapes = {} if None in spec.shape else {0: (self.rows, *spec.shape)}
-        dtypes = (tf.as_dtype(spec.dtype),)
-        return Node("Input", (), {"name": name}, dtypes, name, shapes=shapes).output
+        shapes = {} if None in spec.shape else {0: (self.batch_axis, *spec.shape)}
+        return Node("Input", (), {"name": name}, (spec.dtype,), name, shapes=shapes).output
 
-    def keeping(self, names: Iterable[str]) -> "Graph":
+    def keeping(self, names: Iterable[str]) -> "Program":
         return replace(self, outputs={name: self.outputs[name] for name in names})
 
     def rewrite(
         self, rule: Rule, *, in_bodies: bool = False, only: Container[Node] | None = None
-    ) -> "Graph":
+    ) -> "Program":
         """`only` limits the rule to nodes that an analysis of this graph chose."""
         return self.with_results(rewrite_tensors(self.results, rule, in_bodies, only))
 
-    def with_results(self, tensors: Iterable[Tensor]) -> "Graph":
+    def with_results(self, tensors: Iterable[Tensor]) -> "Program":
         remaining = iter(tensors)
         outputs, writes, checks = (
             {name: next(remaining) for name in group}
@@ -180,7 +212,9 @@ class Analysis(Generic[T]):
 
     def __call__(self, tensor: Tensor) -> T:
         for node in walk([tensor], self._found):
-            self._found[node] = self._combine(node, [self._found[t.node] for t in node.inputs])
+            # In a cycle, which only an outline has, one input's finding is still None.
+            inputs: list[Any] = [self._found.get(each.node) for each in node.inputs]
+            self._found[node] = self._combine(node, inputs)
         return self._found[tensor.node]
 
 
@@ -210,7 +244,16 @@ def rewrite_tensors(
                 name: Body(body.dtypes, tuple(rewrite_tensors(body.outputs, rule, True, only)))
                 for name, body in bodies.items()
             }
-        copy = Node(node.op, inputs, node.attrs, node.dtypes, node.origin, bodies, {**node.shapes})
+        copy = Node(
+            node.op,
+            inputs,
+            node.attrs,
+            node.dtypes,
+            node.origin,
+            bodies,
+            {**node.shapes},
+            node.is_stateful,
+        )
         result = rule(copy) if only is None or node in only else None
         outputs = (
             copy.outputs if result is None else [result] if isinstance(result, Tensor) else result

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ir import Node, Program, Tensor
 from policyport.graph.ops import behind, const, uniform_value
 
 # From the masked scores to the choice, through ops that keep a masked score far below the others.
@@ -11,14 +11,14 @@ _ORDER_KEEPING = ("Reshape", "Cast", "RealDiv", "Mul", "Sub", "Add", "AddV2", "L
 _MASKED_SCORE = -1e8
 
 
-def mask_inputs(graph: Graph) -> dict[str, int | None]:
+def mask_inputs(program: Program) -> dict[str, int | None]:
     """Those whose zeros put scores out of the running for an argmax or a categorical draw.
 
     Each comes with how many consecutive entries make one choice, or None if that is not proved.
     An input that is also read in another way, say to pass when nothing is legal, is no mask.
     """
     choices: dict[Node, tuple[str, int | None]] = {}
-    for node in graph.nodes:
+    for node in program.nodes:
         if node.op not in ("ArgMax", "Multinomial"):
             continue
         select = behind(node.inputs[0], *_ORDER_KEEPING).node
@@ -28,7 +28,7 @@ def mask_inputs(graph: Graph) -> dict[str, int | None]:
                 choices[node] = mask.node.attrs["name"], _choice_size(node, mask)
     if not choices:
         return {}
-    acting = graph.keeping(name for name in graph.outputs if name.startswith("action"))
+    acting = program.keeping(program.interface.actions)
     rest = acting.rewrite(lambda node: const(0, node.dtypes[0]), only=choices)
     readers = (node for node in rest.nodes if node.op != "Shape")
     read = {t.node.attrs["name"] for node in readers for t in node.inputs if t.op == "Input"}
@@ -37,7 +37,7 @@ def mask_inputs(graph: Graph) -> dict[str, int | None]:
         sizes[name].add(size)
     return {
         name: sizes[name].pop() if len(sizes[name]) == 1 else None
-        for name, spec in graph.inputs.items()
+        for name, spec in program.inputs.items()
         if name in sizes and name not in read and spec.shape
     }
 

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from functools import partial
 
-from policyport.graph.ir import Analysis, Graph, Node, Tensor
+from policyport.graph.ir import Analysis, Node, Program, Tensor
 from policyport.graph.ops import ELEMENTWISE, REDUCTIONS, SPATIAL, op_names, uniform_value
 from policyport.graph.shapes.rules import SHAPED_DRAWS, slice_index
 
@@ -25,15 +25,15 @@ class _Holds(Enum):
     A_MIXTURE = auto()
 
 
-def keeps_rows_apart(graph: Graph) -> bool:
+def keeps_rows_apart(program: Program) -> bool:
     """False where it is not proved. The shapes must be noted."""
-    holds = Analysis(partial(_combine, graph))
-    return all(holds(tensor) is not _Holds.A_MIXTURE for tensor in graph.outputs.values())
+    holds = Analysis(partial(_combine, program))
+    return all(holds(tensor) is not _Holds.A_MIXTURE for tensor in program.outputs.values())
 
 
-def _combine(graph: Graph, node: Node, held: list[_Holds]) -> _Holds:
+def _combine(program: Program, node: Node, held: list[_Holds]) -> _Holds:
     if node.op == "Input" or (
-        node.op in SHAPED_DRAWS and node.shapes.get(0, ())[:1] == (graph.rows,)
+        node.op in SHAPED_DRAWS and node.shapes.get(0, ())[:1] == (program.batch_axis,)
     ):
         return _Holds.ROWS
     if set(held) <= {_Holds.NO_ROWS} or (node.op == "Shape" and node.inputs[0].shape is not None):
@@ -42,7 +42,7 @@ def _combine(graph: Graph, node: Node, held: list[_Holds]) -> _Holds:
     if _Holds.A_MIXTURE in held or not shape:
         return _Holds.A_MIXTURE
     if node.op == "Reshape":
-        is_kept = shape[0] % graph.rows == 0 and (shape[0] < 0) == (graph.rows < 0)
+        is_kept = shape[0] % program.batch_axis == 0 and (shape[0] < 0) == (program.batch_axis < 0)
         return _Holds.ROWS if is_kept else _Holds.A_MIXTURE
     has_rows = [each is _Holds.ROWS for each in held]
     is_kept = _keeps_first_axis(node, has_rows) and all(

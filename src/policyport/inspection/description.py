@@ -6,29 +6,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from policyport import nests
-from policyport.array_spec import ArraySpec
 from policyport.errors import InputError, SourceError, UnsupportedError
+from policyport.formats import BY_SUFFIX
+from policyport.graph.outline import step_dependence
 from policyport.inspection import obstacles
 from policyport.inspection.obstacles import EXPORTS, STEP_EXPORTS, Obstacle
 from policyport.inspection.plain_load import plain_load_failures
-from policyport.interface import Interface
-from policyport.loading.upgrade_record import before_upgrade, is_upgraded
-from policyport.manifest import SERVING_FILE, Manifest, read_manifest
-from policyport.nests import Nest
-from policyport.runtime.file_backend import FileBackend
 from policyport.runtime.opening import open_backend
-from policyport.source.checkpoints import CheckpointChoice, choose_weights, list_checkpoints
-from policyport.source.damage import RESTORE
-from policyport.source.diagnose import file_problems
-from policyport.source.functions import function_names, signatures
-from policyport.source.guard import UnsafeOp, unsafe_ops
-from policyport.source.locate import Location, locate
-from policyport.source.places import readable
-from policyport.source.savers import recognise
-from policyport.source.scan import Scan, scan
-from policyport.source.slicing import is_draw, slice_step
-from policyport.specs.resolution import SpecDescription, describe
+from policyport.savedmodel.checkpoints import CheckpointChoice, choose_weights, list_checkpoints
+from policyport.savedmodel.damage import RESTORE
+from policyport.savedmodel.diagnose import file_problems
+from policyport.savedmodel.functions import function_names, signatures
+from policyport.savedmodel.guard import UnsafeOp, unsafe_ops
+from policyport.savedmodel.locate import Location, locate
+from policyport.savedmodel.paths import readable
+from policyport.savedmodel.savers import recognise
+from policyport.savedmodel.scan import Scan, scan
+from policyport.savedmodel.type_specs.resolution import SpecDescription, describe
+from policyport.savedmodel.upgrade_record import before_upgrade, is_upgraded
+from policyport.schema import ArraySpec, Interface, Manifest, Nest, nests
+from policyport.schema.manifest import SERVING_FILE, read_manifest
 
 SOURCE_FORMATS = ("saved_model", "upgrade")
 """Those that can be exported. The others are exports."""
@@ -74,6 +71,8 @@ class Inspection:
     plain_load_failures: tuple[str, ...] | None = None
     unsafe_ops: tuple[UnsafeOp, ...] = ()
     obstacles: list[Obstacle] = field(default_factory=list)
+    unknowns: list[Obstacle] = field(default_factory=list)
+    """The ops that only trying an export can judge."""
     problems: list[str] = field(default_factory=list)
     """What keeps it from loading, each with its remedy."""
 
@@ -88,10 +87,8 @@ def inspect_policy(path: str | os.PathLike[str], checkpoint: CheckpointChoice = 
             "Leave out --checkpoint, or inspect the SavedModel that it was made from."
         )
     with _noting_damage(found):
-        if location.path.is_file():
-            backend = open_backend(location)
-            assert isinstance(backend, FileBackend)
-            _add_manifest(found, backend.manifest)
+        if location.path.is_file() and (manifest := open_backend(location).manifest):
+            _add_manifest(found, manifest)
         else:
             _add_saved_model(found, scan(location), checkpoint)
     if found.format in SOURCE_FORMATS:
@@ -102,7 +99,7 @@ def inspect_policy(path: str | os.PathLike[str], checkpoint: CheckpointChoice = 
 
 def _format(location: Location) -> str:
     if location.path.is_file():
-        return location.path.suffix.lower()[1:]
+        return BY_SUFFIX[location.path.suffix.lower()].name
     if (location.path / SERVING_FILE).is_file():
         return "serving"
     return "upgrade" if is_upgraded(location.path) else "saved_model"
@@ -161,15 +158,16 @@ def _add_step(found: Inspection, scanned: Scan) -> None:
         return
     found.saver, found.batch_size = convention.saver, convention.batch_size
     _add_interface(found, convention.interface)
-    ops = slice_step(scanned, convention).ops
-    found.draws = tuple(sorted(filter(is_draw, ops)))
+    depends = step_dependence(scanned, convention)
+    found.draws = tuple(sorted(depends.draws))
     # A module's action is a draw from the distribution that it returns.
     classes = [spec.class_name for spec in found.type_specs]
-    samples = convention.distribution is convention.step and not any(
+    samples = convention.draws_from_distribution and not any(
         "Deterministic" in name for name in classes
     )
     found.stochastic = bool(found.draws) or samples
-    found.obstacles += obstacles.in_the_step(convention.interface, ops, found.stochastic)
+    found.obstacles += obstacles.in_the_step(scanned, convention, depends.ops, found.stochastic)
+    found.unknowns = obstacles.unknowns(depends.ops)
 
 
 def _add_weights(found: Inspection, scanned: Scan, checkpoint: CheckpointChoice) -> None:

@@ -1,26 +1,18 @@
-"""What the files alone show to stand in the way of each export. An export may still find more."""
+"""What the files alone show to stand in the way of each export."""
 
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from policyport.errors import UnsupportedError
 from policyport.extras import require_extra
-from policyport.interface import Interface
+from policyport.formats import TARGETS
+from policyport.graph.outline import function_dependence
+from policyport.savedmodel.savers.convention import Convention
+from policyport.savedmodel.scan import Scan
+from policyport.targets.support import Support
 
-EXPORTS = ("tflite", "micro", "onnx", "serving", "upgrade")
-STEP_EXPORTS = EXPORTS[:4]
-_FILES = EXPORTS[:3]
-
-# Ops that no lowering covers: a pattern, what such an op does, and the exports that lack it.
-_NOT_LOWERED = (
-    (r"StringToHashBucket\w*|SparseCross\w*", "hashes strings", _FILES),
-    (r"Parse\w+|Decode\w+|StringToNumber|StringSplit\w*|\w*Regex\w+", "parses strings", _FILES),
-    (r"\w*Random(Poisson|Binomial)\w*", "needs a sampler that only TensorFlow has", _FILES),
-    (r"\w*RandomGamma\w*", "draws from a gamma, and so has no greedy form", ("micro",)),
-    (r"(Eager)?PyFunc\w*", "calls Python code that was not saved", STEP_EXPORTS),
-)
-_EXTRAS = {"micro": "tflite_micro", "onnx": "tf2onnx"}
+STEP_EXPORTS = tuple(TARGETS)
+EXPORTS = (*STEP_EXPORTS, "upgrade")
 
 
 @dataclass(frozen=True)
@@ -29,20 +21,39 @@ class Obstacle:
     reason: str
 
 
-def in_the_step(interface: Interface, ops: Collection[str], stochastic: bool) -> Iterator[Obstacle]:
-    blocked: set[str] = set()
-    for pattern, effect, exports in _NOT_LOWERED:
-        if found := sorted(op for op in ops if re.fullmatch(pattern, op)):
-            blocked.update(exports)
-            yield Obstacle(exports, f"the step {effect} ({', '.join(found)})")
-    if stochastic and "micro" not in blocked:
-        yield Obstacle(("micro",), "Micro cannot draw at random, so it needs --deterministic")
-    if any(spec.dtype == object for spec in interface.inputs.values()):
-        yield Obstacle(("micro",), "Micro has no string tensors")
+def in_the_step(
+    scan: Scan, convention: Convention, ops: Collection[str], stochastic: bool
+) -> list[Obstacle]:
+    def reasons(support: Support) -> Iterator[str]:
+        lacking = [f"the step {does} ({', '.join(found)})" for does, found in support.lacking(ops)]
+        yield from lacking
+        if stochastic and not support.draws and not lacking:
+            yield f"{support.title} cannot draw at random, so it needs --deterministic"
+        if not support.has_strings and any(
+            s.dtype == object for s in convention.interface.inputs.values()
+        ):
+            yield f"{support.title} has no string tensors"
+        if convention.initial_state and function_dependence(scan, convention.initial_state).draws:
+            yield "the initial state is random"
+
+    return _by_reason(reasons)
+
+
+def unknowns(ops: Collection[str]) -> list[Obstacle]:
+    """The ops that a target neither claims nor disclaims. Only trying the export can tell."""
+    return _by_reason(lambda support: filter(None, [", ".join(support.unknown(ops))]))
+
+
+def _by_reason(reasons: Callable[[Support], Iterator[str]]) -> list[Obstacle]:
+    exports: dict[str, list[str]] = {}
+    for name, target in TARGETS.items():
+        for reason in reasons(target.part("ops").SUPPORT):
+            exports.setdefault(reason, []).append(name)
+    return [Obstacle(tuple(names), reason) for reason, names in exports.items()]
 
 
 def in_the_installation() -> Iterator[Obstacle]:
-    for extra, package in _EXTRAS.items():
+    for extra, package in ((t.name, t.package) for t in TARGETS.values() if t.package):
         try:
             require_extra(package, extra)
         except UnsupportedError:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from policyport.loading.argument_names import NAME_REPAIRS
-from policyport.source.protos import MetaGraphDef
-from policyport.source.scan import Scan
-from policyport.source.scratch import is_literal
-from policyport.specs.resolution import describe
+from policyport.savedmodel.argument_names import NAME_REPAIRS
+from policyport.savedmodel.protos import MetaGraphDef
+from policyport.savedmodel.scan import Scan
+from policyport.savedmodel.scratch import is_literal
+from policyport.savedmodel.type_specs.resolution import describe
 
 # Packages put their ops in a namespace, as in `Addons>Gelu`. Reverb does not.
 _FOREIGN_OP = r"Reverb\w*|\w+>\w+"

@@ -1,1 +1,1 @@
-"""`Policy`, the checks on what goes in and out, and one engine per runtime."""
+"""`Policy`, and what stands between a call and an engine."""

@@ -1,4 +1,4 @@
-"""The default engine: the step graph, once it has acted as the restored function does."""
+"""The default engine: the program, once it has acted as the restored function does."""
 
 import logging
 from collections.abc import Callable
@@ -6,16 +6,17 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from policyport.engine import Arrays, Batch, Engine, take_rows
 from policyport.errors import InputError, VerificationError
-from policyport.graph.derivation import Derivation
 from policyport.graph.ir import UntraceableError
-from policyport.graph.tracing import Step
-from policyport.loading import forks
-from policyport.runtime.symbolic import InGraph
-from policyport.runtime.tensorflow_engine import TensorFlowEngine
-from policyport.runtime.variables import Variables
-from policyport.timesteps import MID
+from policyport.schema import Arrays, Batch
+from policyport.schema.batches import take_rows
+from policyport.schema.symbolic import InGraph
+from policyport.schema.timesteps import MID
+from policyport.targets.engine import Engine
+from policyport.targets.tensorflow.engine import TensorFlowEngine
+from policyport.tf import forks
+from policyport.tf.derivation import Derivation
+from policyport.tf.tracing import Step
 from policyport.verification.judge import Judge
 from policyport.verification.original import Original
 
@@ -31,18 +32,12 @@ class BackstopEngine(Engine):
     """Each of the two sessions is compared before its first answer, on the caller's own input.
 
     Args:
-        compile: Is called again when a lookup table, which the graph holds, has changed.
+        compile: Is called again when a lookup table, which the program holds, has changed.
         as_saved: Takes over after a mismatch. It raises where that would not do what was asked.
     """
 
-    def __init__(
-        self,
-        step: Step,
-        variables: Variables,
-        compile: Compiler,
-        as_saved: Callable[[str], Engine],
-    ) -> None:
-        self._step, self._variables = step, variables
+    def __init__(self, step: Step, compile: Compiler, as_saved: Callable[[str], Engine]) -> None:
+        self._step, self._weights = step, step.model.weights
         self._compile, self._as_saved = compile, as_saved
         self._recompile()
         engine = self._fast
@@ -53,11 +48,11 @@ class BackstopEngine(Engine):
         return _Seeded(self, seed) if self._fast.draws else self
 
     def run(self, arrays: Arrays, rows: int, seed: int | None = None) -> Arrays:
-        variables = self._variables
+        weights = self._weights
         if (
             rows not in self._trusted
-            or variables.table_version != self._table_version
-            or (variables.is_shared and variables.table_version)
+            or weights.table_version != self._table_version
+            or (weights.is_shared and weights.table_version)
         ):
             self._prepare(arrays, rows)
         if self._failure:
@@ -65,15 +60,15 @@ class BackstopEngine(Engine):
         try:
             return (self._fast if seed is None else self._fast.seeded(seed)).run(arrays, rows)
         except InputError as error:
-            # The graph computes both arms of some conditionals. The function has the last word,
+            # The program computes both arms of some conditionals. The function has the last word,
             # unless a second try would mean a second draw.
             if self._fast.draws or self._derivation.is_greedy:
                 raise
             return self._run_as_saved(arrays, seed, str(error))
 
     def _recompile(self) -> None:
-        with self._variables.lock:
-            self._table_version = self._variables.table_version
+        with self._weights.lock:
+            self._table_version = self._weights.table_version
             self._derivation, self._fast = self._compile()
             self._trusted: set[int] = set()
             self._failure = ""
@@ -82,9 +77,9 @@ class BackstopEngine(Engine):
         forks.refuse_if_forked()
         if tf.inside_function():
             raise InGraph
-        with self._variables.lock:
-            weights = self._variables.current() | self._variables.written
-            if self._variables.table_version != self._table_version:
+        with self._weights.lock:
+            weights = self._weights.current() | self._weights.written
+            if self._weights.table_version != self._table_version:
                 self._recompile()
             is_known = any((size == 1) == (rows == 1) for size in self._trusted)
             if not is_known and not self._failure:
@@ -98,11 +93,8 @@ class BackstopEngine(Engine):
 
     def _compare(self, inputs: Batch, weights: Batch) -> None:
         derivation = self._derivation
-        keys = dict.fromkeys((*derivation.graph.writes, *derivation.noise))
-        names = {
-            f"{'noise' if key in derivation.noise else 'variable'}_{i}": key
-            for i, key in enumerate(keys)
-        }
+        keys = dict.fromkeys((*derivation.program.writes, *derivation.noise))
+        names = {f"variable_{index}": key for index, key in enumerate(keys)}
         rows = len(inputs[self.inputs[0]])
         for name, key in names.items():
             value = weights[key] * 0 if key in derivation.noise else weights[key]
@@ -117,8 +109,8 @@ class BackstopEngine(Engine):
                 outputs[f"next_{name}"] = np.broadcast_to(value, (len(inputs[name]), *value.shape))
             return outputs
 
-        random = derivation.random_outputs(names)
-        judge = Judge(Original(self._step, weights, names, derivation.takes_mode), random)
+        original = Original(self._step, weights, names, derivation.takes_mode, derivation.noise)
+        judge = Judge(original, derivation.random_outputs(names))
         judge.compare(rehearse, inputs, judge.original.run(inputs))
         few = inputs if self.batch_size else take_rows(inputs, slice(_MOST_DRAWN_ROWS))
         if derivation.is_greedy:
@@ -128,21 +120,18 @@ class BackstopEngine(Engine):
 
     def _named(self, arrays: Arrays) -> Batch:
         rows, specs = len(arrays[0]), self._step.interface.inputs
-        unused = {
-            name: s.filled(rows, _UNUSED_INPUTS.get(name, 0))
-            for name, s in specs.items()
-            if name not in self.inputs
-        }
-        return unused | dict(zip(self.inputs, arrays, strict=True))
+        unused = specs.keys() - self.inputs
+        filled = {name: specs[name].filled(rows, _UNUSED_INPUTS.get(name, 0)) for name in unused}
+        return filled | dict(zip(self.inputs, arrays, strict=True))
 
     def _run_as_saved(self, arrays: Arrays, seed: int | None, reason: str) -> Arrays:
-        with self._variables.lock:
+        with self._weights.lock:
             engine = self._as_saved(reason)
             engine = engine if seed is None else engine.seeded(seed)
             try:
                 outputs = engine.run_named(self._named(arrays))
             finally:
-                self._variables.read()
+                self._weights.read()
         return [outputs[name] for name in self.outputs]
 
 

@@ -1,16 +1,18 @@
 """From a located policy to the backend that its format calls for."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from policyport.errors import InputError, require_whole_number
-from policyport.manifest import SERVING_FILE
-from policyport.runtime.backend import Backend
-from policyport.runtime.file_backend import FileBackend
-from policyport.source.locate import Location
-from policyport.source.places import readable
+from policyport.runtime.exported import FileBackend
+from policyport.savedmodel.locate import Location
+from policyport.savedmodel.paths import readable
 
 if TYPE_CHECKING:
-    from policyport.source.checkpoints import CheckpointChoice
+    from policyport.runtime.saved import SavedBackend
+    from policyport.savedmodel.checkpoints import CheckpointChoice
+
+Backend: TypeAlias = "SavedBackend | FileBackend"
+"""What a `Policy` is opened from. Both give it an interface, engines and an initial state."""
 
 
 def open_backend(
@@ -32,12 +34,10 @@ def open_backend(
             content = location.path.read_bytes()
         return FileBackend(location.path.suffix.lower(), content, location.shown, seed)
 
-    from policyport.loading.model import load_model
+    from policyport.tf.model import load_model
 
     model = load_model(location, checkpoint, trust=trust)
     # Only now, so that damaged files are refused without waiting for TensorFlow.
-    from policyport.runtime.saved_backend import SavedBackend
-    from policyport.runtime.serving_backend import ServingBackend
+    from policyport.runtime.saved import SavedBackend
 
-    kind = ServingBackend if SERVING_FILE in model.side_files else SavedBackend
-    return kind(model, seed, device)
+    return SavedBackend(model, seed, device)

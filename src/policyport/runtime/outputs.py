@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from policyport.array_spec import ArraySpec
 from policyport.errors import PolicyError
-from policyport.runtime.finite import is_finite
+from policyport.schema import ArraySpec
+from policyport.schema.finite import is_finite
 
 
 def action_check(label: str, spec: ArraySpec) -> Callable[[np.ndarray], None]:

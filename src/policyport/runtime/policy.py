@@ -5,17 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from policyport import nests
-from policyport.errors import InputError
-from policyport.nests import Nest
-from policyport.runtime.backend import Backend
+import policyport
+from policyport.errors import InputError, UnsupportedError
+from policyport.private.autograph import without_autograph
+from policyport.runtime import pickles
+from policyport.runtime.exported import FileBackend
+from policyport.runtime.in_graph import call_in_graph
+from policyport.runtime.opening import Backend
 from policyport.runtime.stepper import Stepper, as_time_step
-from policyport.runtime.symbolic import InGraph, call_in_graph, is_symbolic, without_autograph
 from policyport.runtime.traces import make_stepper
-from policyport.timesteps import PolicyStep, TimeStep, Trajectory
+from policyport.schema import Nest, PolicyStep, TimeStep, nests
+from policyport.schema.symbolic import InGraph, is_symbolic
+from policyport.schema.timesteps import Trajectory
 
 if TYPE_CHECKING:
-    from policyport.source.checkpoints import CheckpointChoice
+    from policyport.runtime.saved import SavedBackend
+    from policyport.savedmodel.checkpoints import CheckpointChoice
 
 _WITH_INFO = "with info"
 
@@ -33,7 +38,7 @@ class Policy:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Policy, (self.backend,)
+        return policyport._restore_policy, (pickles.FORMAT_VERSION, self.backend.parts())
 
     def __repr__(self) -> str:
         return f"<Policy {self.backend.shown!r}>"
@@ -92,7 +97,7 @@ class Policy:
             inputs, _ = stepper.read(time_step, policy_state)
         except InGraph:
             inputs = stepper.pick(time_step, policy_state)
-        return stepper.backend.distribution(inputs)
+        return self._saved("distribution()", stepper.backend).distribution(inputs)
 
     @without_autograph
     def get_initial_state(self, batch_size: int | None = None) -> Nest:
@@ -114,7 +119,7 @@ class Policy:
 
     def get_train_step_from_last_restored_checkpoint_path(self) -> int | None:
         """As in TF-Agents: the number that ends the name of the checkpoint last updated from."""
-        return self.backend.restored_train_step
+        return getattr(self.backend, "restored_train_step", None)
 
     @without_autograph
     def get_metadata(self) -> dict[str, Any]:
@@ -124,16 +129,18 @@ class Policy:
     @without_autograph
     def variables(self) -> list[Any]:
         """The live `tf.Variable`s. From now on each step reads them afresh, which is slower."""
-        return self.backend.variables()
+        return self._saved("variables()", self.backend).variables()
 
     @property
     def saved_model(self) -> Any:
         """What `tf.saved_model.load` returned. As with `variables`, steps become slower."""
+        if isinstance(self.backend, FileBackend):
+            raise self._left_behind("saved_model")
         return self.backend.saved_model()
 
     def update_from_checkpoint(self, checkpoint_path: "CheckpointChoice") -> None:
         """Takes other weights, whole or not at all. It accepts what `load_policy` does."""
-        self.backend.update(checkpoint_path)
+        self._saved("update_from_checkpoint()", self.backend).update(checkpoint_path)
 
     @property
     def time_step_spec(self) -> TimeStep:
@@ -160,6 +167,17 @@ class Policy:
         return self.backend.interface.trajectory
 
     trajectory_spec = collect_data_spec
+
+    def _saved(self, member: str, backend: Backend) -> "SavedBackend":
+        if isinstance(backend, FileBackend) or backend.manifest:
+            raise self._left_behind(member)
+        return backend
+
+    def _left_behind(self, member: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.backend.shown!r} is an export, which holds only the step, so it has no "
+            f"{member}.\nLoad the SavedModel that it was made from."
+        )
 
     def _stepper(self, kind: object) -> Stepper:
         with self._lock:

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from policyport import nests
-from policyport.array_spec import ArraySpec
-from policyport.engine import Arrays, Engine
 from policyport.errors import InputError, UnsupportedError
-from policyport.nests import Nest
-from policyport.runtime.backend import Backend
-from policyport.runtime.inputs import LeafReader, Rows, mismatch, observation_reader, reader
+from policyport.runtime.opening import Backend
 from policyport.runtime.outputs import action_check
-from policyport.timesteps import FIRST, MID, PolicyStep, TimeStep
+from policyport.schema import Arrays, ArraySpec, Nest, PolicyStep, TimeStep, nests
+from policyport.schema.readers import BatchSize, LeafReader, mismatch, observation_reader, reader
+from policyport.schema.timesteps import FIRST, MID
+from policyport.targets.engine import Engine
 
 _CONTAINERS = (tuple, list, dict)
 _USUAL = {"reward": 0, "discount": 1}
@@ -34,7 +32,7 @@ class Stepper:
         }
         self._episode_start = LeafReader("episode_start", ArraySpec((), np.dtype(bool)))
 
-        self._state_count = len(nests.leaves(interface.state))
+        self._state_count = len(interface.states)
         self._other_inputs = engine.inputs[len(interface.required_inputs) :]
         self._beyond_predict = [
             name
@@ -44,8 +42,6 @@ class Stepper:
         self._takes_only_observation = not self._state_count and not self._other_inputs
         self._remembers = self._state_count > 0 or "step_type" in self._other_inputs
         self._others_for_one = [self._others(is_new, 1) for is_new in (False, True)]
-        # TF-Agents' policies reset their own state, or were told not to.
-        self._resets_itself = backend.saver == "TF-Agents"
 
         actions = nests.leaves_with_paths(interface.action)
         self._checks = [action_check(nests.spell("action", path), spec) for path, spec in actions]
@@ -97,7 +93,7 @@ class Stepper:
     def for_call(self, given: Any) -> "Stepper":
         return self
 
-    def read(self, given: Any, state: Nest) -> tuple[dict[str, np.ndarray], Rows]:
+    def read(self, given: Any, state: Nest) -> tuple[dict[str, np.ndarray], BatchSize]:
         """Every input of the interface, from a time step and a state."""
         time_step = as_time_step(given) or TimeStep(MID, None, None, given)
         try:
@@ -121,7 +117,7 @@ class Stepper:
                     "episode's first.\nPass the state that the last step returned, or "
                     "get_initial_state(batch_size)."
                 )
-            resets = None if self._resets_itself else starts
+            resets = None if self._interface.resets_state else starts
             arrays += self._states(None if _is_empty(state) else state, rows, resets)
         return dict(zip(self._interface.inputs, arrays + fields, strict=True)), rows
 
@@ -146,14 +142,14 @@ class Stepper:
         outputs = self._run_rows([inputs[name] for name in self._engine.inputs], rows)
         return self._action(outputs, rows), self._next_state(outputs) if self._state_count else None
 
-    def _field(self, field: str, value: Any, rows: Rows) -> Arrays:
+    def _field(self, field: str, value: Any, rows: BatchSize) -> Arrays:
         if value is None and field in _USUAL:
             # As in dm_env's first time step.
             specs = nests.leaves(getattr(self._interface.time_step, field))
             return [spec.filled(_count(rows), _USUAL[field]) for spec in specs]
         return self._per_row(self.fields[field], value, rows, field)
 
-    def _per_row(self, source: Any, value: Any, rows: Rows, label: str) -> Arrays:
+    def _per_row(self, source: Any, value: Any, rows: BatchSize, label: str) -> Arrays:
         """One value without a batch axis stands for every row."""
         arrays, own_rows = source.read(value)
         if own_rows is None:
@@ -162,7 +158,7 @@ class Stepper:
             raise mismatch({"observation": rows, label: own_rows})
         return arrays
 
-    def _states(self, state: Nest, rows: Rows, resets: np.ndarray | None) -> Arrays:
+    def _states(self, state: Nest, rows: BatchSize, resets: np.ndarray | None) -> Arrays:
         if not self._state_count:
             return []
         if state is None:
@@ -177,7 +173,7 @@ class Stepper:
             for initial, leaf in zip(self.backend.initial_state(len(resets)), arrays, strict=True)
         ]
 
-    def _starts(self, episode_start: Any, rows: Rows) -> np.ndarray:
+    def _starts(self, episode_start: Any, rows: BatchSize) -> np.ndarray:
         return self._per_row(self._episode_start, episode_start, rows, "episode_start")[0]
 
     def _others(self, starts: np.ndarray | bool, count: int) -> Arrays:
@@ -190,13 +186,13 @@ class Stepper:
             for name in self._other_inputs
         ]
 
-    def _run_rows(self, arrays: Arrays, rows: Rows) -> Arrays:
+    def _run_rows(self, arrays: Arrays, rows: BatchSize) -> Arrays:
         return self._no_outputs() if rows == 0 else self._run(arrays, rows or 1)
 
     def _no_outputs(self) -> Arrays:
         return [self._interface.outputs[name].filled(0) for name in self._engine.outputs]
 
-    def _action(self, outputs: Arrays, rows: Rows) -> Nest:
+    def _action(self, outputs: Arrays, rows: BatchSize) -> Nest:
         if self._sole_check:
             self._sole_check(outputs[0])
             return outputs[0][0] if rows is None else outputs[0]
@@ -239,7 +235,7 @@ def _as_seed(seed: Any) -> int:
     return int.from_bytes(numbers.astype("<i8").tobytes(), "little")
 
 
-def _count(rows: Rows) -> int:
+def _count(rows: BatchSize) -> int:
     return 1 if rows is None else rows
 
 

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from policyport.errors import InputError
-from policyport.nests import Nest
-from policyport.runtime.backend import Backend
-from policyport.runtime.inputs import reader
+from policyport.runtime.opening import Backend
 from policyport.runtime.stepper import Stepper, as_time_step
-from policyport.timesteps import PolicyStep
+from policyport.schema import Nest, PolicyStep
+from policyport.schema.readers import reader
 
 
 def make_stepper(backend: Backend, **options: bool) -> Stepper:
-    if backend.traces():
+    if backend.traces:
         return _TraceChooser(backend, **options)
     return Stepper(backend, backend.engine(**options))
 
@@ -24,7 +23,7 @@ class _TraceChooser(Stepper):
         super().__init__(backend, backend.engine(**options))
         self._readers = {
             trace: reader("observation", trace.interface.time_step.observation)
-            for trace in backend.traces()
+            for trace in backend.traces
         }
         self._stepper_of = cache(lambda trace: Stepper(trace, trace.engine(**options)))
 

@@ -8,10 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from policyport.engine import Batch, Engine, join_rows, row_count, take_rows
-from policyport.errors import InputError, VerificationError
+from policyport.errors import InputError, VerificationError, mismatch
+from policyport.schema import Batch, Interface
+from policyport.schema.batches import join_rows, row_count, take_rows
+from policyport.targets.engine import Engine
 from policyport.verification import statistics
-from policyport.verification.judge import Judge, Run, mismatch, slack
+from policyport.verification.judge import Judge, Run, slack
 from policyport.verification.rollouts import Episodes
 
 BATCH_SIZES = (1, 5, 32)
@@ -70,7 +72,6 @@ class Trial:
     sampling: Sampling
     engines: Sequence[Engine]
     """The file on its bare runtime. Any others run it with other seeds."""
-    survives_bad_input: bool = True
     """False for a runtime that does not check an index."""
 
     def run(self, observations: Batch, variations: Iterable[tuple[str, Batch]]) -> Verification:
@@ -138,7 +139,7 @@ class Trial:
                 partial(self._ask, ask), observations, rows, steps
             ):
                 # There the source gives no action, and runtimes differ in how NaN spreads.
-                if is_varied and not _is_finite(expected):
+                if is_varied and not _is_finite(expected, self.episodes.interface):
                     return None
                 judge.compare(engine.run_named, inputs, expected, ask)
             if inputs and not row_by_row:
@@ -159,7 +160,7 @@ class Trial:
             return ask(inputs)
         except InputError as refusal:
             # A random step may be refused one time and not the next.
-            is_comparable = self.survives_bad_input and not self.judge.random
+            is_comparable = all(e.checks_indices for e in self.engines) and not self.judge.random
             if is_comparable and re.search(_OWN_REFUSAL, str(refusal.__cause__)):
                 with suppress(InputError):
                     self.engines[0].run_named(inputs)
@@ -223,8 +224,8 @@ class Trial:
         return min(self.sampling.most_rows, 250)
 
 
-def _is_finite(outputs: Batch) -> bool:
-    acting = (array for name, array in outputs.items() if not name.startswith("info"))
+def _is_finite(outputs: Batch, interface: Interface) -> bool:
+    acting = (array for name, array in outputs.items() if name not in interface.infos)
     return all(np.isfinite(array).all() for array in acting if array.dtype.kind == "f")
 
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from policyport.engine import Batch, row_count
-from policyport.errors import InputError, VerificationError
+from policyport.errors import InputError, VerificationError, mismatch
+from policyport.schema import Batch
+from policyport.schema.batches import row_count
 from policyport.verification import statistics
 from policyport.verification.original import Original
 
@@ -20,10 +21,6 @@ _SHAKES = [4] * 4 + [16] * 8 + [64] * 12
 """In steps of the last place, at the source's own precision."""
 
 Run = Callable[[Batch], Batch]
-
-
-def mismatch(detail: str) -> VerificationError:
-    return VerificationError(f"The export does not act as its source does.\n{detail}")
 
 
 def slack(values: np.ndarray) -> np.ndarray:
@@ -111,7 +108,8 @@ class Judge:
     def compare_greedy(self, run: Run, inputs: Batch, count: int) -> None:
         """Each action must be the likeliest of the function's own draws, or their median."""
         actual = run(inputs)
-        names = [n for n in self.random if n in actual and n.startswith(("action", "next_noise"))]
+        greedy_names = [*self.original.step.interface.actions, *self.original.next_noise]
+        names = [n for n in self.random if n in actual and n in greedy_names]
         draws = self.original.repeat(inputs, count) if names else {}
         for name in names:
             greedy, margin = actual[name], slack(actual[name])

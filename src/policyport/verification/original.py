@@ -1,16 +1,18 @@
 """The restored function, on variables of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from policyport.engine import Batch, chunks, join_rows, refused_by_model, row_count, take_rows
-from policyport.graph.tracing import Step, Tensors
-from policyport.loading.scope import eager_on_cpu
-from policyport.tf_private import without_grappler
+from policyport.private.tensorflow import without_grappler
+from policyport.schema import Batch
+from policyport.schema.batches import join_rows, row_count, take_rows
+from policyport.targets.engine import chunks, refused_by_model
+from policyport.tf.scope import eager_on_cpu
+from policyport.tf.tracing import Step, Tensors
 
 _SECONDS_TO_TRACE = 0.15
 """Repeated calls go through a traced loop, once they would cost more than that without one."""
@@ -26,14 +28,21 @@ class Original:
             first row of the input of that name. Its value afterwards is the output `next_<name>`.
             All other variables run on from call to call.
         takes_mode: Takes the mode of the saved distribution in place of the action.
+        noise: The keys of those of `variables` that a greedy step must leave at zero.
     """
 
     def __init__(
-        self, step: Step, weights: Batch, variables: Mapping[str, str], takes_mode: bool = False
+        self,
+        step: Step,
+        weights: Batch,
+        variables: Mapping[str, str],
+        takes_mode: bool = False,
+        noise: Collection[str] = (),
     ) -> None:
         self.step = step.on_copies(weights)
         self.batch_size = step.convention.batch_size
         self._weights, self._variables = weights, variables
+        self.next_noise = [f"next_{name}" for name, key in variables.items() if key in noise]
         self._function = self.step.mode if takes_mode else self.step.act
         self._rng = np.random.default_rng(0)
         self._quickest, self._seconds_repeating = np.inf, 0.0
@@ -83,25 +92,21 @@ class Original:
                     variable.assign(value)
 
     def _repeat(self, inputs: Batch, count: int) -> Batch:
-        with eager_on_cpu():
+        # Grappler is a rewriter too, and loses the results of some nested loops.
+        with eager_on_cpu(), without_grappler():
             tensors = {name: tf.constant(array) for name, array in inputs.items()}
             try:
-                start, calls = perf_counter(), [self._call_as_saved(tensors)]
+                start, calls = perf_counter(), [self._call(tensors)]
                 self._quickest = min(self._quickest, perf_counter() - start)
                 self._seconds_repeating += self._quickest * (count - 1)
                 if count == 1 or self._seconds_repeating < _SECONDS_TO_TRACE:
-                    calls += [self._call_as_saved(tensors) for _ in range(count - 1)]
+                    calls += [self._call(tensors) for _ in range(count - 1)]
                     return {name: np.stack([_array(c[name]) for c in calls]) for name in calls[0]}
                 self._loop = self._loop or self._trace_loop(tensors, calls[0])
                 results = self._loop(tensors, tf.constant(count))
             except tf.errors.OpError as error:
                 raise refused_by_model(error.message) from error
             return {name: _array(tensor) for name, tensor in results.items()}
-
-    def _call_as_saved(self, inputs: Tensors) -> dict[str, tf.Tensor]:
-        # Grappler is a rewriter too, and loses the results of some nested loops.
-        with without_grappler():
-            return self._call(inputs)
 
     def _call(self, inputs: Tensors) -> dict[str, tf.Tensor]:
         held = {name: self.step.variables[key] for name, key in self._variables.items()}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policyport.engine import Arrays, Batch, row_count, take_rows
-from policyport.interface import Interface
-from policyport.timesteps import FIRST, LAST, MID
+from policyport.schema import Arrays, Batch, Interface
+from policyport.schema.batches import row_count, take_rows
+from policyport.schema.timesteps import FIRST, LAST, MID
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from policyport.engine import Batch
-from policyport.errors import InputError
-from policyport.graph.tracing import Step
-from policyport.loading.scope import eager_on_cpu
-from policyport.source.functions import SavedFunction
-from policyport.source.slicing import function_draws
+from policyport.errors import InputError, mismatch
+from policyport.graph.outline import function_dependence
+from policyport.savedmodel.functions import SavedFunction
+from policyport.schema import Batch
+from policyport.tf.scope import eager_on_cpu
+from policyport.tf.tracing import Step
 from policyport.verification import statistics
-from policyport.verification.judge import errors, mismatch, slack
+from policyport.verification.judge import errors, slack
 
 _ROWS, _CALLS = 3, 2
 
@@ -31,7 +31,7 @@ def compare_signature(
         name: known[name] if name in known else _draw(spec, rng)
         for name, spec in sorted(signature.inputs.items())
     }
-    is_random = function_draws(step.model.scan, signature.name)
+    is_random = bool(function_dependence(step.model.scan, signature).draws)
     count = statistics.RANGE_DRAWS if is_random else _CALLS
     with eager_on_cpu():
         arguments = [tf.constant(inputs[name]) for name in signature.key_order]

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from policyport.array_spec import ArraySpec
-from policyport.engine import Batch
+from policyport.schema import ArraySpec, Batch
 
 Change = Callable[[np.ndarray], np.ndarray]
 

@@ -1,1 +1,1 @@
-"""Rewrites of the step graph, one to a file. Each is a function from graph to graph."""
+"""Rewrites, one to a file. Each is a function from a `Program` to a `Program`."""

@@ -5,7 +5,7 @@ value is the one without noise. Anything else is refused: with another sampler, 
 search among random candidates, the result would be plausible and wrong.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from policyport.errors import UnsupportedError
-from policyport.graph.dependence import Source, remembered_keys, sources
-from policyport.graph.ir import Analysis, Graph, Node, Tensor, walk, walk_with_bodies
+from policyport.graph.dependence import Dependences, remembered_keys
+from policyport.graph.dtypes import is_float
+from policyport.graph.ir import Analysis, Node, Program, Tensor, walk, walk_with_bodies
 from policyport.graph.ops import ELEMENTWISE, MOVING, behind, const, op, op_names, uniform_value
-from policyport.graph.passes.lower_draws import take_both_branches
 from policyport.graph.passes.remove_no_ops import index_range
 from policyport.graph.passes.unchain_seeds import seed_inputs
-from policyport.graph.streamlining import streamline
 
 _COMPARISONS = op_names("Greater GreaterEqual Less LessEqual")
 _CENTRED = op_names("RandomStandardNormal TruncatedNormal")
@@ -51,34 +50,40 @@ class _Form(Enum):
 _GREEDY_FORMS = {_Form.FIXED, _Form.GAUSSIAN, _Form.SQUASHED, _Form.CHOICE}
 
 
-def derandomise(graph: Graph, actions: Collection[str]) -> Graph:
-    """`graph` must be streamlined. Its other outputs follow from the greedy `actions`."""
-    if not any(node.is_draw or seed_inputs(node) for node in walk_with_bodies(graph.results)):
-        return graph
-    noise = noise_variables(graph)
-    graph = replace(graph, writes={k: t for k, t in graph.writes.items() if k not in noise})
-    graph = graph.rewrite(lambda node: _zeros(node) if node.attrs.get("key") in noise else None)
-    graph = streamline(take_both_branches(graph.rewrite(_Recogniser(graph).exploit)))
-    recogniser = _Recogniser(graph)
-    chosen = [graph.outputs[name] for name in actions]
+def is_random(program: Program) -> bool:
+    return any(node.is_draw or seed_inputs(node) for node in walk_with_bodies(program.results))
+
+
+def drop_exploration(program: Program) -> Program:
+    """The first half. `program` must be streamlined, and again before the second."""
+    noise = noise_variables(program)
+    program = replace(program, writes={k: t for k, t in program.writes.items() if k not in noise})
+    program = program.rewrite(lambda node: _zeros(node) if node.attrs.get("key") in noise else None)
+    return program.rewrite(_Recogniser(program).exploit)
+
+
+def derandomise(program: Program) -> Program:
+    """The second half. The state and the info follow from the greedy action."""
+    recogniser = _Recogniser(program)
+    chosen = [program.outputs[name] for name in program.interface.actions]
     for tensor in chosen:
         recogniser.require_greedy_form(tensor)
-    graph = graph.rewrite(_without_noise, only={node for node in walk(chosen) if node.is_draw})
-    source_of, remembered = sources(), remembered_keys(graph)
-    graph = replace(
-        graph,
-        writes={key: graph.writes[key] for key in remembered},
-        checks={m: t for m, t in graph.checks.items() if Source.DRAW not in source_of(t)},
+    program = program.rewrite(_without_noise, only={node for node in walk(chosen) if node.is_draw})
+    depends, remembered = Dependences(), remembered_keys(program)
+    program = replace(
+        program,
+        writes={key: program.writes[key] for key in remembered},
+        checks={m: t for m, t in program.checks.items() if not depends(t).draws},
     )
-    for node in graph.nodes:
+    for node in program.nodes:
         if node.is_draw:
             raise _no_greedy_action(f"its state or info draws with {node.op}", node)
-    return graph
+    return program
 
 
-def noise_variables(graph: Graph) -> list[str]:
+def noise_variables(program: Program) -> list[str]:
     """Those that gain centred noise and decay to zero, as an Ornstein-Uhlenbeck process does."""
-    source_of = sources(graph.writes)
+    depends = Dependences(program.writes)
 
     def decay(key: str) -> float | None:
         def combine(node: Node, factors: list[Any]) -> float | None:
@@ -95,19 +100,19 @@ def noise_variables(graph: Graph) -> list[str]:
                 if node.op == "Mul" and factor is not None:
                     if (scale := uniform_value(other)) is not None:
                         return factor * float(scale)
-                    if factor == 0 and Source.DRAW not in source_of(other):
+                    if factor == 0 and not depends(other).draws:
                         return 0
             return None
 
-        return Analysis(combine)(graph.writes[key])
+        return Analysis(combine)(program.writes[key])
 
-    drawn = [key for key, update in graph.writes.items() if Source.DRAW in source_of(update)]
+    drawn = [key for key, update in program.writes.items() if depends(update).draws]
     return [key for key in drawn if (factor := decay(key)) is not None and abs(factor) < 1]
 
 
 class _Recogniser:
-    def __init__(self, graph: Graph) -> None:
-        self._source_of = sources(graph.writes)
+    def __init__(self, program: Program) -> None:
+        self._depends = Dependences(program.writes)
         self._form_of = Analysis(self._form)
 
     def exploit(self, node: Node) -> Sequence[Tensor] | None:
@@ -146,7 +151,7 @@ class _Recogniser:
         return comparison.op in _COMPARISONS and forms == {_Form.UNIFORM, _Form.FIXED}
 
     def _form(self, node: Node, forms: list[_Form]) -> _Form:
-        if any(Source.WRITTEN in self._source_of(seed) for seed in seed_inputs(node)):
+        if any(self._depends(seed).written for seed in seed_inputs(node)):
             return _Form.OTHER
         random: list[_Form] = [form for form in forms if form is not _Form.FIXED]
         if node.is_draw:
@@ -172,7 +177,7 @@ class _Recogniser:
         if node.op in ("Reshape", "BroadcastTo"):
             return forms[0]
         fixed = (t for t, form in zip(node.inputs, forms, strict=True) if form is _Form.FIXED)
-        observed = [tensor for tensor in fixed if Source.INPUT in self._source_of(tensor)]
+        observed = [tensor for tensor in fixed if self._depends(tensor).inputs]
         if not observed or (node.op == "SelectV2" and observed == [node.inputs[0]]):
             return _Form.AIMLESS
         return _Form.CHOICE if node.op in _COMPARISONS and _Form.UNIFORM in forms else _Form.OTHER
@@ -190,7 +195,7 @@ def _form_of_draw(node: Node) -> _Form:
 
 def _form_of_gaussian(node: Node, forms: list[_Form], random: list[_Form]) -> _Form:
     is_single = len(random) == 1
-    only_scales = (node.op == "Cast" and node.dtypes[0].is_floating) or (
+    only_scales = (node.op == "Cast" and is_float(node.dtypes[0])) or (
         node.op in ("RealDiv", "Div") and forms[1] is _Form.FIXED
     )
     is_linear = only_scales or node.op in _SUMS or (node.op in _PRODUCTS and is_single)
@@ -206,7 +211,7 @@ def _is_one_to_one(node: Node, position: int) -> bool:
     if node.op == "GatherV2":
         table, axis = node.inputs[0], node.inputs[2].value
         if table.value is None or axis is None:
-            return table.dtype.is_floating
+            return table.dtype.kind == "f"
         return np.unique(table.value, axis=int(axis)).shape == table.value.shape
     if node.op in ("Minimum", "Maximum"):
         span, bound = index_range(node.inputs[position]), node.inputs[1 - position].value
@@ -237,7 +242,7 @@ def _has_preference(logits: Tensor) -> bool:
 
 
 def _zeros(weight: Node) -> Tensor:
-    return const(np.zeros(weight.output.shape or (), weight.dtypes[0].as_numpy_dtype))
+    return const(np.zeros(weight.output.shape or (), weight.dtypes[0]))
 
 
 def _without_noise(draw: Node) -> Tensor:

@@ -3,54 +3,44 @@
 from functools import partial
 
 import numpy as np
-import tensorflow as tf
 
-from policyport.graph.ir import Graph, Node, Tensor, UntraceableError
+from policyport.graph.dtypes import FLOAT32, INT32, STRING
+from policyport.graph.ir import Node, Program, Tensor, UntraceableError
+from policyport.graph.kernels import Kernels
 from policyport.graph.ops import cast, const, op
-from policyport.loading.scope import eager_on_cpu
 
 _BUCKETS = 2**63 - 1
 
 
-def embed_tables(graph: Graph, *, portable: bool) -> Graph:
+def embed_tables(program: Program, kernels: Kernels, portable: bool) -> Program:
     """`portable` keeps to ops that TFLite and ONNX have; they can only scan a list of strings."""
-    with eager_on_cpu():
-        return graph.rewrite(partial(_embed, portable=portable))
+    lookups = {node for node in program.nodes if node.op == "Lookup"}
+    return program.rewrite(partial(_embed, program, kernels, portable), only=lookups)
 
 
-def _embed(node: Node, portable: bool) -> Tensor | None:
-    if not node.op.startswith("LookupTable"):
-        return None
-    table = node.inputs[0].node.attrs
-    if node.op == "LookupTableSizeV2":
-        if "contents" in table:
-            return const(len(set(table["contents"][0])), tf.int64)
-        return const(tf.raw_ops.LookupTableSizeV2(table_handle=table["handle"]).numpy())
-    _, queries, default = node.inputs
-    keys, values = table.get("contents") or (
-        tensor.numpy()
-        for tensor in tf.raw_ops.LookupTableExportV2(
-            table_handle=table["handle"], Tkeys=queries.dtype, Tvalues=default.dtype
-        )
+def _embed(program: Program, kernels: Kernels, portable: bool, node: Node) -> Tensor:
+    *contents, queries, default = node.inputs
+    keys, values = (
+        program.weights[t.node.attrs["key"]] if t.value is None else t.value for t in contents
     )
     if keys.ndim > 1:  # A dense hash table lists its keys as a column, and its values too.
         if keys.shape[1] > 1 or default.shape is None:
             raise UntraceableError(f"it looks up keys that are vectors, at {node.origin!r}")
         keys, values = keys.ravel(), values.reshape(len(keys), *default.shape)
     if not len(keys):
-        shape = op("ConcatV2", [op("Shape", queries), const(values.shape[1:], tf.int32)], 0)
+        shape = op("ConcatV2", [op("Shape", queries), const(values.shape[1:], INT32)], 0)
         return op("BroadcastTo", default, shape)
     flat = op("Reshape", queries, [-1])
-    if queries.dtype != tf.string:
+    if queries.dtype != STRING:
         order = np.argsort(keys)
         position = _bisect(keys[order], flat) if portable else _search(keys[order], flat)
     else:
-        hashes = tf.strings.to_hash_bucket_fast(keys, _BUCKETS).numpy()
+        hashed = op("StringToHashBucketFast", flat, num_buckets=_BUCKETS)
+        [hashes] = kernels.compute(hashed.node, [keys]) or []
         order = np.argsort(hashes)
         if portable or len(set(hashes)) < len(keys):
             position = _scan(keys[order], flat)
         else:
-            hashed = op("StringToHashBucketFast", flat, num_buckets=_BUCKETS)
             position = _search(hashes[order], hashed)
     position = op("Reshape", position, op("Shape", queries))
     found = op("Equal", op("GatherV2", const(keys[order]), position, 0), queries)
@@ -76,4 +66,4 @@ def _bisect(keys: np.ndarray, queries: Tensor) -> Tensor:
 
 def _scan(keys: np.ndarray, queries: Tensor) -> Tensor:
     matches = op("Equal", op("Reshape", queries, [-1, 1]), const(keys))
-    return op("ArgMax", cast(matches, tf.float32), 1, output_type=tf.int32)
+    return op("ArgMax", cast(matches, FLOAT32), 1, output_type=INT32)

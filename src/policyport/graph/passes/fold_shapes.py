@@ -12,19 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from policyport.graph.ir import Body, Graph, Node, Tensor, rewrite_tensors, walk, walk_with_bodies
-from policyport.graph.kernels import compute
-from policyport.graph.ops import (
-    ELEMENTWISE,
-    MOVING,
-    cast,
-    const,
-    is_stateful,
-    op,
-    reshape,
-    shape_vector,
-    uniform_value,
-)
+from policyport.graph import ops
+from policyport.graph.dtypes import STRING, VARIANT
+from policyport.graph.ir import Body, Node, Program, Tensor, rewrite_tensors, walk, walk_with_bodies
+from policyport.graph.kernels import Kernels
+from policyport.graph.ops import MOVING, cast, const, op, reshape, shape_vector, uniform_value
 from policyport.graph.shapes.arithmetic import output_elements
 from policyport.graph.shapes.facts import Fact, either, fixed_sizes
 from policyport.graph.shapes.rules import output_shapes
@@ -38,23 +30,23 @@ _DEEPEST_LOOP = 3
 _LARGE = 4096
 
 
-def fold_shapes(graph: Graph) -> Graph:
-    folded = graph.rewrite(_Folder(graph).fold)
+def fold_shapes(program: Program, kernels: Kernels) -> Program:
+    folded = program.rewrite(_Folder(program, kernels).fold)
     checks = {message: t for message, t in folded.checks.items() if t.value is None or not t.value}
     return replace(folded, checks=checks)
 
 
 class _Folder:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, program: Program, kernels: Kernels) -> None:
+        self._program, self._kernels = program, kernels
         self._facts: dict[Node, list[Fact]] = {}
-        self._room = MOST_UNROLLED_NODES - _size(graph.results)
+        self._room = MOST_UNROLLED_NODES - _size(program.results)
         self._depth = 0
         """How many bodies enclose the node. None of them can read the graph's inputs."""
 
     def fold(self, node: Node) -> Sequence[Tensor]:
         if node.op == "Input":
-            return [self._graph.input(node.attrs["name"])]
+            return [self._program.input(node.attrs["name"])]
         if node.inputs:
             node.shapes = {}
         if node.bodies:
@@ -82,18 +74,20 @@ class _Folder:
 
     def _infer(self, node: Node) -> list[Fact]:
         if node.op == "Input":
-            return [Fact((self._graph.rows, *self._graph.inputs[node.attrs["name"]].shape))]
+            return [
+                Fact((self._program.batch_axis, *self._program.inputs[node.attrs["name"]].shape))
+            ]
         if not node.inputs:
             return [Fact(tensor.shape, tensor.value) for tensor in node.outputs]
-        if node.op.startswith(("TensorList", "EmptyTensorList", "LookupTable")):
+        if node.op.startswith(("TensorList", "EmptyTensorList", "Lookup")):
             return [Fact() for _ in node.dtypes]
         facts = list(map(self._fact, node.inputs))
-        found = list(map(Fact, output_shapes(node, facts)))
+        found = list(map(Fact, output_shapes(node, facts, self._kernels)))
         if _is_worth_computing(node, facts, found):
-            if values := compute(node, [fact.value for fact in facts]):
+            if values := self._kernels.compute(node, [fact.value for fact in facts]):
                 return [Fact(value.shape, value) for value in values]
         elif all(fact.elements is not None for fact in found):
-            elements = output_elements(node, facts) or [None] * len(found)
+            elements = output_elements(node, facts, self._kernels) or [None] * len(found)
             return list(map(_with_elements, found, elements, node.dtypes))
         return found
 
@@ -107,10 +101,10 @@ class _Folder:
         if fact.partial is not None and len(shape) <= 1 and not self._depth:
             sizes: Any = fact.as_sizes
             if None not in sizes:
-                return cast(reshape(shape_vector(self._graph, sizes), shape), tensor.dtype)
-        if (filling := _filling(tensor.node)) is None:
+                return cast(reshape(shape_vector(self._program, sizes), shape), tensor.dtype)
+        if (filling := _filling(tensor.node, self._kernels)) is None:
             return tensor
-        filled = op("Fill", shape_vector(self._graph, shape), const(filling, tensor.dtype))
+        filled = op("Fill", shape_vector(self._program, shape), const(filling, tensor.dtype))
         value = self._fact(filled).value
         return filled if value is None else const(value)
 
@@ -217,9 +211,9 @@ def _arguments_behind(tensors: Sequence[Tensor]) -> set[int]:
 def _is_worth_computing(node: Node, inputs: Sequence[Fact], outputs: Sequence[Fact]) -> bool:
     """Not if the result would be a far larger constant than those that it is made from."""
     values: list[Any] = [fact.value for fact in inputs]
-    if any(value is None for value in values) or is_stateful(node):
+    if any(value is None for value in values) or node.is_stateful:
         return False
-    if any(dtype.name == "variant" for dtype in node.dtypes):
+    if VARIANT in node.dtypes:
         return False
     most = max(_LARGE, sum(value.size for value in values))
     return all(math.prod(fact.full_shape or ()) <= most for fact in outputs)
@@ -230,19 +224,22 @@ def _with_elements(fact: Fact, elements: Any, dtype: Any) -> Fact:
         return fact
     array = np.array(elements, object).reshape(fact.full_shape or ())
     if all(isinstance(element, int) for element in array.flat):
-        return replace(fact, value=array.astype(dtype.as_numpy_dtype))
+        return replace(fact, value=array.astype(dtype))
     return fact if all(element is None for element in array.flat) else replace(fact, partial=array)
 
 
-def _filling(node: Node) -> Any:
+def _filling(node: Node, kernels: Kernels) -> Any:
     """The one value that fills its outputs, or None."""
     if node.op in ("ZerosLike", "OnesLike"):
-        return None if node.dtypes[0].name == "string" else int(node.op == "OnesLike")
+        return None if node.dtypes[0] == STRING else int(node.op == "OnesLike")
     if node.op in MOVING and node.op != "GatherV2":  # which checks its indices
         first, *rest = map(uniform_value, node.inputs[MOVING[node.op]])
         return first if all(value == first for value in rest) else None
-    if node.op not in ELEMENTWISE:
+    if node.op not in ops.ELEMENTWISE:
         return None
     values = list(map(uniform_value, node.inputs))
-    results = None if any(value is None for value in values) else compute(node, values)
+    arrays = [
+        np.asarray(v, t.dtype) for v, t in zip(values, node.inputs, strict=True) if v is not None
+    ]
+    results = None if len(arrays) < len(values) else kernels.compute(node, arrays)
     return results and results[0]

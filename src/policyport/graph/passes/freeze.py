@@ -1,14 +1,12 @@
 """Turns weights into constants. Variables that the step writes must be lifted first."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from policyport.graph.ir import Graph
+from policyport.graph.ir import Program
 from policyport.graph.ops import const
 
 
-def freeze(graph: Graph, weights: Mapping[str, np.ndarray]) -> Graph:
-    return graph.rewrite(
-        lambda node: const(weights[node.attrs["key"]]) if node.op == "Weight" else None
-    )
+def freeze(program: Program) -> Program:
+    weights = program.weights
+    frozen = program.rewrite(lambda n: const(weights[n.attrs["key"]]) if n.op == "Weight" else None)
+    return replace(frozen, weights={})

@@ -9,22 +9,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from policyport.array_spec import ArraySpec
 from policyport.errors import UnsupportedError
-from policyport.graph.dependence import Source, remembered_keys, shares_draws, sources
-from policyport.graph.ir import Analysis, Graph, Node, Shape, Tensor
+from policyport.graph.dependence import Dependences, remembered_keys, shares_draws
+from policyport.graph.ir import Analysis, Node, Program, Shape, Tensor
 from policyport.graph.ops import ELEMENTWISE, op, reshape, shape_vector
 from policyport.graph.rows import keeps_rows_apart
 from policyport.graph.shapes.rules import SHAPED_DRAWS
+from policyport.schema import ArraySpec
 
 
-def lift_state(graph: Graph) -> Graph:
+def lift_state(program: Program) -> Program:
     """The shapes must be noted. New state is numbered after the policy's own."""
-    if graph.batch_size == 1:
-        return lift_shared_state(graph)
-    lifted, names = _with_state_inputs(graph)
-    if not names and not shares_draws(graph):
-        return _with_state_outputs(graph, {})
+    if program.batch_size == 1:
+        return lift_shared_state(program)
+    lifted, names = _with_state_inputs(program)
+    if not names and not shares_draws(program):
+        return _with_state_outputs(program, {})
     widening = _Widening(lifted, names)
     lifted = lifted.rewrite(widening.rule)
     updates = {name: widening.wide(lifted.writes[key]) for key, name in names.items()}
@@ -39,12 +39,12 @@ def lift_state(graph: Graph) -> Graph:
             f"The step writes the variable {next(iter(names))!r}, in a way that cannot be kept "
             "apart for each row of a batch.\nExport it with --batch-size 1."
         )
-    return _with_state_outputs(graph, {})
+    return _with_state_outputs(program, {})
 
 
-def lift_shared_state(graph: Graph) -> Graph:
+def lift_shared_state(program: Program) -> Program:
     """Reads the first row's state and returns one state for all rows, as a variable behaves."""
-    lifted, names = _with_state_inputs(graph)
+    lifted, names = _with_state_inputs(program)
 
     def read_state(node: Node) -> Tensor | None:
         if node.op == "Weight" and node.attrs["key"] in names:
@@ -59,15 +59,15 @@ def lift_shared_state(graph: Graph) -> Graph:
     return _with_state_outputs(lifted, updates)
 
 
-def state_names(graph: Graph) -> dict[str, str]:
+def state_names(program: Program) -> dict[str, str]:
     """The input that each remembered variable becomes, by checkpoint key."""
-    own = sum(name.startswith("state_") for name in graph.inputs)
-    return {key: f"state_{own + index}" for index, key in enumerate(remembered_keys(graph))}
+    own = len(program.interface.states)
+    return {key: f"state_{index}" for index, key in enumerate(remembered_keys(program), own)}
 
 
-def _with_state_inputs(graph: Graph) -> tuple[Graph, dict[str, str]]:
-    names = state_names(graph)
-    weights = {node.attrs["key"]: node.output for node in graph.nodes if node.op == "Weight"}
+def _with_state_inputs(program: Program) -> tuple[Program, dict[str, str]]:
+    names = state_names(program)
+    weights = {node.attrs["key"]: node.output for node in program.nodes if node.op == "Weight"}
     added = {}
     for key, name in names.items():
         if (shape := weights[key].shape) is None:
@@ -75,31 +75,37 @@ def _with_state_inputs(graph: Graph) -> tuple[Graph, dict[str, str]]:
                 f"This policy cannot be exported: the step may change the shape of the variable "
                 f"{key!r}, and state has one shape.\nIt still runs through load_policy."
             )
-        added[name] = ArraySpec(shape, np.dtype(weights[key].dtype.as_numpy_dtype))
-    leading = {n: s for n, s in graph.inputs.items() if n.startswith(("observation", "state_"))}
-    return replace(graph, inputs={**leading, **added, **graph.inputs}), names
+        added[name] = ArraySpec(shape, np.dtype(weights[key].dtype))
+    if not names:
+        return program, names
+    interface = replace(program.interface, state=(program.interface.state, tuple(added.values())))
+    # Only an export has its weights, and so an initial state.
+    values = [program.weights[key][None] for key in names if key in program.weights]
+    state = (*program.initial_state, *values)
+    return replace(
+        program, interface=interface, inputs=interface.inputs, initial_state=state
+    ), names
 
 
-def _with_state_outputs(graph: Graph, updates: dict[str, Tensor]) -> Graph:
-    acting = {n: t for n, t in graph.outputs.items() if n.startswith(("action", "next_state_"))}
-    info = {name: t for name, t in graph.outputs.items() if name.startswith("info")}
-    outputs = acting | {f"next_{name}": tensor for name, tensor in updates.items()} | info
-    return replace(graph, outputs=outputs, writes={})
+def _with_state_outputs(program: Program, updates: dict[str, Tensor]) -> Program:
+    found = {**program.outputs, **{f"next_{name}": tensor for name, tensor in updates.items()}}
+    outputs = {name: found[name] for name in program.interface.outputs if name in found}
+    return replace(program, outputs=outputs, writes={})
 
 
 class _Widening:
     """Rebuilds, with a batch axis, what changes each step and yet is the same for every row."""
 
-    def __init__(self, graph: Graph, state_names: dict[str, str]) -> None:
-        self._graph, self._state_names = graph, state_names
-        self._source_of = sources(state_names)
+    def __init__(self, program: Program, state_names: dict[str, str]) -> None:
+        self._program, self._state_names = program, state_names
+        self._depends = Dependences(state_names)
         self.wide: Analysis[Tensor | None] = Analysis(self._widen)
         """A tensor for each row, with the batch axis in front, or None if it cannot be followed."""
 
     def rule(self, node: Node) -> Tensor | None:
         """Fires where such a tensor is broadcast against one that has the batch axis."""
         shape = node.shapes.get(0)
-        if not shape or shape[0] != self._graph.rows:
+        if not shape or shape[0] != self._program.batch_axis:
             return None
         if node.op in ("BroadcastTo", "Fill"):
             source, sizes = node.inputs if node.op == "BroadcastTo" else node.inputs[::-1]
@@ -123,11 +129,11 @@ class _Widening:
         own = node.shapes.get(0)
         if own is None or min(own, default=0) < 0 or not self._changes(node.output):
             return None
-        shape = (self._graph.rows, *own)
+        shape = (self._program.batch_axis, *own)
         if node.op == "Weight":
-            return self._graph.input(self._state_names[node.attrs["key"]])
+            return self._program.input(self._state_names[node.attrs["key"]])
         if node.op in SHAPED_DRAWS and not any(map(self._changes, node.inputs)):
-            sizes = shape_vector(self._graph, shape)
+            sizes = shape_vector(self._program, shape)
             attrs = node.attrs | {"T": sizes.dtype}
             return replace(
                 node, inputs=(sizes, *node.inputs[1:]), attrs=attrs, shapes={0: shape}
@@ -138,14 +144,14 @@ class _Widening:
             return None
         operands = []
         for tensor, wide in zip(node.inputs, inputs, strict=True):
-            if not wide and (self._changes(tensor) or Source.INPUT in self._source_of(tensor)):
+            if not wide and (self._changes(tensor) or self._depends(tensor).inputs):
                 return None
             operands.append(self._lined_up(wide, len(shape)) if wide else tensor)
         return replace(node, inputs=tuple(operands), shapes={0: shape}).output
 
     def _lined_up(self, wide: Tensor, rank: int) -> Tensor:
         sizes = (1,) * rank + (wide.shape or ())[1:]
-        return reshape(wide, (self._graph.rows, *sizes[len(sizes) - rank + 1 :]))
+        return reshape(wide, (self._program.batch_axis, *sizes[len(sizes) - rank + 1 :]))
 
     def _changes(self, tensor: Tensor) -> bool:
-        return bool(self._source_of(tensor) & (Source.DRAW | Source.WRITTEN))
+        return bool(self._depends(tensor).draws or self._depends(tensor).written)

@@ -6,10 +6,12 @@ stateless op that is not `freshly_seeded`.
 
 from dataclasses import replace
 
-import tensorflow as tf
+import numpy as np
 
+from policyport.graph.dtypes import BOOL, FLOAT32, INT32
 from policyport.graph.gaussian import normal_cdf, normal_quantile
-from policyport.graph.ir import Graph, Node, Tensor, walk_with_bodies
+from policyport.graph.ir import Node, Program, Tensor, walk_with_bodies
+from policyport.graph.kernels import Kernels
 from policyport.graph.ops import cast, const, op, uniform_value
 from policyport.graph.passes.unchain_seeds import freshly_seeded
 
@@ -18,25 +20,25 @@ _GAMMA_TRIALS = 8
 """Each is accepted 95 times in 100 or more, so all fail less than once in 10^10."""
 
 
-def lower_draws(graph: Graph) -> Graph:
-    """`graph` must be streamlined."""
-    fresh = freshly_seeded(graph.results)
-    chosen = {node for node in walk_with_bodies(graph.results) if node.is_draw or node in fresh}
-    checks = dict(graph.checks)
-    for node in graph.nodes:
+def lower_draws(program: Program, kernels: Kernels) -> Program:
+    """`program` must be streamlined."""
+    fresh = freshly_seeded(program.results, kernels)
+    chosen = {node for node in walk_with_bodies(program.results) if node.is_draw or node in fresh}
+    checks = dict(program.checks)
+    for node in program.nodes:
         if node.op == "RandomUniformInt" and any(t.value is None for t in node.inputs[1:]):
             span = op("Sub", node.inputs[2], node.inputs[1])
             fits = op("LogicalAnd", op("Greater", span, 0), op("LessEqual", span, _WIDEST_RANGE))
             checks[f"{node.origin}: an export draws from 1 to {_WIDEST_RANGE} integers"] = fits
-    return replace(graph, checks=checks).rewrite(_lower, in_bodies=True, only=chosen)
+    return replace(program, checks=checks).rewrite(_lower, in_bodies=True, only=chosen)
 
 
-def take_both_branches(graph: Graph) -> Graph:
+def take_both_branches(program: Program) -> Program:
     """Of an `If` that draws, where both give one shape. The shapes must be noted.
 
     LiteRT prepares a branch each time that it is taken, which restarts a seeded draw in it.
     """
-    return graph.rewrite(_select_among_branches, in_bodies=True)
+    return program.rewrite(_select_among_branches, in_bodies=True)
 
 
 def _select_among_branches(node: Node) -> list[Tensor] | None:
@@ -45,9 +47,7 @@ def _select_among_branches(node: Node) -> list[Tensor] | None:
     if node.inputs[0].shape != ():
         return None
     arms = (node.bodies[name].inline(node.inputs[1:]) for name in ("then_branch", "else_branch"))
-    return [
-        op("SelectV2", cast(node.inputs[0], tf.bool), *pair) for pair in zip(*arms, strict=True)
-    ]
+    return [op("SelectV2", cast(node.inputs[0], BOOL), *pair) for pair in zip(*arms, strict=True)]
 
 
 def _lower(node: Node) -> Tensor | None:
@@ -62,15 +62,15 @@ def _lower(node: Node) -> Tensor | None:
         case "StatelessParameterizedTruncatedNormal" | "ParameterizedTruncatedNormal":
             return _parameterized(node)
         case "RandomGamma":
-            counts, alpha = cast(node.inputs[0], tf.int32), node.inputs[1]
+            counts, alpha = cast(node.inputs[0], INT32), node.inputs[1]
             return _gamma(op("ConcatV2", [counts, op("Shape", alpha)], 0), alpha)
         case "StatelessRandomGammaV2" | "StatelessRandomGammaV3":
-            return _gamma(cast(node.inputs[0], tf.int32), node.inputs[-1])
+            return _gamma(cast(node.inputs[0], INT32), node.inputs[-1])
     return None
 
 
-def _uniform(shape: Tensor, dtype: tf.DType = tf.float32) -> Tensor:
-    return op("RandomUniform", cast(shape, tf.int32), dtype=dtype)
+def _uniform(shape: Tensor, dtype: np.dtype = FLOAT32) -> Tensor:
+    return op("RandomUniform", cast(shape, INT32), dtype=dtype)
 
 
 def _integer(shape: Tensor, low: Tensor, high: Tensor) -> Tensor | None:
@@ -79,13 +79,13 @@ def _integer(shape: Tensor, low: Tensor, high: Tensor) -> Tensor | None:
             return None
         span = const(float(high.value - low.value))
     else:
-        span = cast(op("Sub", high, low), tf.float32)
+        span = cast(op("Sub", high, low), FLOAT32)
     # The product is never negative, so the cast rounds it down.
     offset = cast(op("Mul", _uniform(shape), span), low.dtype)
     return op("AddV2", offset, low)
 
 
-def _categorical(logits: Tensor, dtype: tf.DType) -> Tensor:
+def _categorical(logits: Tensor, dtype: np.dtype) -> Tensor:
     """The Gumbel-max trick. A draw of exactly 0 would lose to a masked-out action."""
     uniform = op("Maximum", _uniform(op("Shape", logits), logits.dtype), 1e-30)
     # Large logits would round the noise away.

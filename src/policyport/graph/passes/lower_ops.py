@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from policyport.graph import elementary, gaussian
-from policyport.graph.ir import Graph, Node, Rule, Tensor
+from policyport.graph.dtypes import FLOAT32, INT32, INT64
+from policyport.graph.ir import Node, Program, Rule, Tensor
 from policyport.graph.ops import cast, const, op, uniform_value
 
 Lowerings = Mapping[str, Rule]
 _MATRIX_DIAGS = ("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 
 
-def lower_ops(graph: Graph, lowerings: Lowerings) -> Graph:
-    return graph.rewrite(
+def lower_ops(program: Program, lowerings: Lowerings) -> Program:
+    return program.rewrite(
         lambda node: lowerings[node.op](node) if node.op in lowerings else None, in_bodies=True
     )
 
@@ -94,13 +94,13 @@ def _broadcast_shapes(node: Node) -> Tensor:
 
 def _integer_abs(node: Node) -> Tensor | None:
     (x,) = node.inputs
-    return op("Maximum", x, op("Sub", 0, x)) if x.dtype.is_integer else None
+    return op("Maximum", x, op("Sub", 0, x)) if x.dtype.kind in "iu" else None
 
 
 def _cross_entropy(node: Node) -> list[Tensor]:
     """A categorical's `log_prob`, and the gradient that the op also returns."""
     logits, labels = node.inputs
-    is_label = op("Equal", op("ExpandDims", cast(labels, tf.int32), -1), _positions(logits))
+    is_label = op("Equal", op("ExpandDims", cast(labels, INT32), -1), _positions(logits))
     loss = op("Neg", op("Sum", op("SelectV2", is_label, op("LogSoftmax", logits), 0), -1))
     return [loss, op("Sub", op("Softmax", logits), cast(is_label, logits.dtype))]
 
@@ -117,15 +117,27 @@ def _solve(node: Node) -> Tensor | None:
 def _resize_floats(node: Node) -> Tensor:
     """TensorFlow takes pixels of any type, and gives float32."""
     images, size = node.inputs
-    return op(node.op, cast(images, tf.float32), size, **node.attrs)
+    return op(node.op, cast(images, FLOAT32), size, **node.attrs)
 
 
 def _bucketize(node: Node) -> Tensor:
     """TensorFlow too compares an integer with the boundaries as a float32."""
     (x,) = node.inputs
-    values = op("ExpandDims", x if x.dtype.is_floating else cast(x, tf.float32), -1)
+    values = op("ExpandDims", x if x.dtype.kind == "f" else cast(x, FLOAT32), -1)
     passed = op("GreaterEqual", values, const(node.attrs["boundaries"], values.dtype))
-    return op("Sum", cast(passed, tf.int32), -1)
+    return op("Sum", cast(passed, INT32), -1)
+
+
+def one_hot(node: Node) -> Tensor | None:
+    indices, depth, on, off = node.inputs
+    axis = node.attrs["axis"]
+    if axis != -1 and indices.shape is None:
+        return None
+    indices = indices if indices.dtype == INT64 else cast(indices, INT32)
+    later = 0 if axis == -1 else len(indices.shape or ()) - axis
+    positions = op("Reshape", cast(op("Range", 0, depth, 1), indices.dtype), [-1] + [1] * later)
+    # With `Equal`, the converter would put the one-hot together again.
+    return op("SelectV2", op("NotEqual", op("ExpandDims", indices, axis), positions), off, on)
 
 
 def unary(build: Callable[[Tensor], Tensor]) -> Callable[[Node], Tensor]:
@@ -156,8 +168,8 @@ PORTABLE: Lowerings = {
     "Softsign": unary(lambda x: op("RealDiv", x, op("AddV2", op("Abs", x), 1))),
     "Selu": unary(elementary.selu),
     "Atanh": unary(elementary.atanh),
-    "IsFinite": unary(lambda x: op("LessEqual", op("Abs", x), x.dtype.max)),
-    "IsInf": unary(lambda x: op("Greater", op("Abs", x), x.dtype.max)),
+    "IsFinite": unary(lambda x: op("LessEqual", op("Abs", x), np.finfo(x.dtype).max)),
+    "IsInf": unary(lambda x: op("Greater", op("Abs", x), np.finfo(x.dtype).max)),
     "IsNan": unary(lambda x: op("NotEqual", x, x)),
     "Erf": unary(gaussian.erf),
     "Erfc": unary(gaussian.erfc),

@@ -4,22 +4,21 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from policyport.graph.ir import Graph, Node, Tensor
-from policyport.graph.ops import is_stateful
+from policyport.graph.ir import Node, Program, Tensor
 
 _SMALL = 256
 
 
-def merge_duplicates(graph: Graph) -> Graph:
+def merge_duplicates(program: Program) -> Program:
     first: dict[Hashable, Node] = {}
 
     def merge(node: Node) -> list[Tensor] | None:
-        if node.bodies or is_stateful(node):
+        if node.bodies or node.is_stateful:
             return None
         attrs = tuple((name, _identity(value)) for name, value in sorted(node.attrs.items()))
         return first.setdefault((node.op, node.inputs, attrs), node).outputs
 
-    return graph.rewrite(merge)
+    return program.rewrite(merge)
 
 
 def _identity(value: object) -> Hashable:

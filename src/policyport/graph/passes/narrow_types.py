@@ -5,27 +5,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ir import Node, Program, Tensor
 from policyport.graph.ops import cast, const
 
 
 def narrow_types(
-    graph: Graph, types: Mapping[tf.DType, tf.DType], *, at_edges: bool = False
-) -> Graph:
+    program: Program, types: Mapping[np.dtype, np.dtype], *, at_edges: bool = False
+) -> Program:
     """Inputs and outputs keep their types, through casts, unless `at_edges`."""
 
     def narrow(value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(narrow, value))
-        return types.get(value, value) if isinstance(value, tf.DType) else value
+        return types.get(value, value) if isinstance(value, np.dtype) else value
 
     inputs = {
-        name: replace(spec, dtype=narrow(tf.as_dtype(spec.dtype)).as_numpy_dtype)
-        for name, spec in graph.inputs.items()
+        name: replace(spec, dtype=narrow(spec.dtype)) for name, spec in program.inputs.items()
     }
-    edges = replace(graph, inputs=inputs) if at_edges else graph
+    edges = replace(program, inputs=inputs) if at_edges else program
 
     def rule(node: Node) -> Tensor | None:
         if node.op == "Input":
@@ -42,14 +40,15 @@ def narrow_types(
     narrowed = edges.rewrite(rule, in_bodies=True)
     if at_edges:
         return narrowed
-    outputs = {name: cast(t, graph.outputs[name].dtype) for name, t in narrowed.outputs.items()}
+    outputs = {name: cast(t, program.outputs[name].dtype) for name, t in narrowed.outputs.items()}
     return replace(narrowed, outputs=outputs)
 
 
-def _narrow_constant(value: np.ndarray, dtype: tf.DType) -> Tensor:
-    if value.dtype == dtype.as_numpy_dtype:
+def _narrow_constant(value: np.ndarray, dtype: np.dtype) -> Tensor:
+    if value.dtype == dtype:
         return const(value)
     # The old type's extremes, which stand for "no limit" or "illegal", become the new type's.
-    wide = value.astype(np.float64 if dtype.is_floating else np.int64)
-    clipped = np.where(np.isfinite(wide), np.clip(wide, dtype.min, dtype.max), wide)
-    return const(clipped.astype(dtype.as_numpy_dtype))
+    wide = value.astype(np.float64 if dtype.kind == "f" else np.int64)
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    clipped = np.where(np.isfinite(wide), np.clip(wide, limits.min, limits.max), wide)
+    return const(clipped.astype(dtype))

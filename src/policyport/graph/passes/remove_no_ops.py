@@ -7,9 +7,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import tensorflow as tf
-
-from policyport.graph.ir import Graph, Node, Shape, Tensor
+from policyport.graph.dtypes import INT32, INT64
+from policyport.graph.ir import Node, Program, Shape, Tensor
 from policyport.graph.ops import ELEMENTWISE, MOVING, behind, const, op, reshape, uniform_value
 from policyport.graph.shapes.facts import broadcast
 
@@ -34,8 +33,8 @@ _RANGE_INPUTS = {
 }
 
 
-def remove_no_ops(graph: Graph) -> Graph:
-    return graph.rewrite(_simplify)
+def remove_no_ops(program: Program) -> Program:
+    return program.rewrite(_simplify)
 
 
 def _simplify(node: Node) -> Tensor | None:
@@ -106,7 +105,7 @@ def _deciding_operand(node: Node) -> Tensor | None:
 def index_range(tensor: Tensor, depth: int = 8) -> tuple[int, int] | None:
     """The least and the greatest value of a choice among actions, where ops near by show them."""
     node = tensor.node
-    if tensor.dtype not in (tf.int32, tf.int64) or not depth:
+    if tensor.dtype not in (INT32, INT64) or not depth:
         return None
     if tensor.value is not None:
         return (int(tensor.value.min()), int(tensor.value.max())) if tensor.value.size else None
@@ -124,7 +123,7 @@ def index_range(tensor: Tensor, depth: int = 8) -> tuple[int, int] | None:
     lows, highs = zip(*spans, strict=True)
     low, high = (sum(lows), sum(highs)) if node.op in ("Add", "AddV2") else (min(lows), max(highs))
     high -= node.op == "RandomUniformInt"
-    return (low, high) if tf.int32.min <= low <= high <= tf.int32.max else None
+    return (low, high) if -(2**31) <= low <= high < 2**31 else None
 
 
 def _without_broadcasts(node: Node, shape: Shape) -> Tensor:

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from policyport.graph.ir import Graph
+from policyport.graph.ir import Program
 from policyport.graph.ops import const, op, shape_vector
-from policyport.interface import FAILED_CHECK
+from policyport.schema.interface import FAILED_CHECK
 
 
-def report_checks(graph: Graph) -> Graph:
+def report_checks(program: Program) -> Program:
     """In every row, it is 0 or the number of the first check that failed, counting from 1."""
-    if not graph.checks:
-        return graph
+    if not program.checks:
+        return program
     number = const(0)
-    for position, holds in reversed(list(enumerate(graph.checks.values(), 1))):
+    for position, holds in reversed(list(enumerate(program.checks.values(), 1))):
         number = op("SelectV2", holds, number, position)
-    failed = op("Fill", shape_vector(graph, (graph.rows,)), number)
-    return replace(graph, outputs={**graph.outputs, FAILED_CHECK: failed}, checks={})
+    failed = op("Fill", shape_vector(program, (program.batch_axis,)), number)
+    return replace(program, outputs={**program.outputs, FAILED_CHECK: failed}, checks={})

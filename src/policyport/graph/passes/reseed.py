@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from policyport.graph.ir import Graph, Node
+from policyport.graph.ir import Node, Program
 
 
-def reseed(graph: Graph, seeds: np.random.SeedSequence | None = None) -> Graph:
+def reseed(program: Program, seeds: np.random.SeedSequence | None = None) -> Program:
     """Without `seeds`, sets every seed to 0, which each runtime takes as "seed from entropy"."""
     pairs = _seed_pairs(seeds)
 
@@ -15,7 +15,7 @@ def reseed(graph: Graph, seeds: np.random.SeedSequence | None = None) -> Graph:
         if "seed2" in node.attrs:
             node.attrs = node.attrs | dict(zip(("seed", "seed2"), next(pairs), strict=True))
 
-    return graph.rewrite(set_seed, in_bodies=True)
+    return program.rewrite(set_seed, in_bodies=True)
 
 
 def _seed_pairs(seeds: np.random.SeedSequence | None) -> Iterator[list[int]]:

@@ -6,12 +6,12 @@ converters fuse them. It must not fire where another operand's shape matters to 
 
 from dataclasses import replace
 
-from policyport.graph.ir import Graph, Node, Tensor
+from policyport.graph.ir import Node, Program, Tensor
 from policyport.graph.ops import ELEMENTWISE, reshape
 
 
-def sink_reshapes(graph: Graph) -> Graph:
-    return graph.rewrite(_sink)
+def sink_reshapes(program: Program) -> Program:
+    return program.rewrite(_sink)
 
 
 def _sink(node: Node) -> Tensor | None:

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from policyport.graph.ir import Graph, Node, Tensor, walk
-from policyport.graph.kernels import move
+from policyport.graph.definitions import definitions
+from policyport.graph.ir import Node, Program, Tensor, walk
+from policyport.graph.kernels import Kernels, move
 from policyport.graph.ops import MOVING, input_names, op
 
 _STATEFUL_TWINS = {
@@ -36,22 +37,29 @@ class _Number:
     bits: float
 
 
-def unchain_seeds(graph: Graph) -> Graph:
-    return graph.rewrite(_as_plain_draw, in_bodies=True, only=freshly_seeded(graph.results))
+def unchain_seeds(program: Program, kernels: Kernels) -> Program:
+    return program.rewrite(
+        _as_plain_draw, in_bodies=True, only=freshly_seeded(program.results, kernels)
+    )
 
 
 def seed_inputs(node: Node) -> list[Tensor]:
     """Empty unless it is a stateless random op."""
-    if not node.op.startswith("Stateless"):
+    if not node.op.startswith("Stateless") or node.op not in definitions():
         return []
     inputs = zip(input_names(node), node.inputs, strict=True)
     return [tensor for name, tensor in inputs if name in _SEED_INPUTS]
 
 
-def freshly_seeded(results: Sequence[Tensor]) -> set[Node]:
+def freshly_seeded(results: Sequence[Tensor], kernels: Kernels) -> set[Node]:
     """The stateless ops whose seed holds enough random bits that nothing else reads."""
     nodes = list(walk(results))
-    fresh = {n for node in nodes for b in node.bodies.values() for n in freshly_seeded(b.outputs)}
+    fresh = {
+        n
+        for node in nodes
+        for b in node.bodies.values()
+        for n in freshly_seeded(b.outputs, kernels)
+    }
     if not any(map(seed_inputs, nodes)):
         return fresh
     carried: dict[Tensor, np.ndarray] = {}  # For each entry, the set of numbers that it holds.
@@ -61,7 +69,7 @@ def freshly_seeded(results: Sequence[Tensor]) -> set[Node]:
 
     readers: Counter[_Number] = Counter()
     for node in nodes:
-        if passed_on := _passed_on(node, carried):
+        if passed_on := _passed_on(node, carried, kernels):
             carried.update(zip(node.outputs, passed_on, strict=True))
             continue
         readers.update(numbers_in(node.inputs))
@@ -97,7 +105,9 @@ def _bits_drawn(node: Node) -> float:
     return 0
 
 
-def _passed_on(node: Node, carried: dict[Tensor, np.ndarray]) -> list[np.ndarray] | None:
+def _passed_on(
+    node: Node, carried: dict[Tensor, np.ndarray], kernels: Kernels
+) -> list[np.ndarray] | None:
     """For an op that loses nothing of the numbers in its inputs."""
     held = [tensor for tensor in node.inputs if tensor in carried]
     if not held or not all(map(_is_small, (*node.inputs, *node.outputs))):
@@ -107,9 +117,9 @@ def _passed_on(node: Node, carried: dict[Tensor, np.ndarray]) -> list[np.ndarray
         return [_entries(output, lambda: numbers) for output in node.outputs]
     if node.op in MOVING:
         arrays = [carried.get(tensor, _entries(tensor, set)) for tensor in node.inputs]
-        return move(node, arrays, [tensor.value for tensor in node.inputs])
+        return move(kernels, node, arrays, [tensor.value for tensor in node.inputs])
     is_reversible = node.op in ("Add", "AddV2", "Bitcast", "BitwiseXor", "Cast")
-    is_wide = node.dtypes[0].is_integer and node.dtypes[0].size >= 4
+    is_wide = node.dtypes[0].kind in "iu" and node.dtypes[0].itemsize >= 4
     others = [tensor for tensor in node.inputs if tensor.value is None]
     if is_reversible and is_wide and len(others) == 1 and held[0].shape == node.output.shape:
         return [carried[held[0]]]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from policyport.graph.ir import Node
-from policyport.graph.kernels import move
+from policyport.graph.kernels import Kernels, move
 from policyport.graph.ops import MOVING
 from policyport.graph.shapes.facts import (
     Element,
@@ -23,7 +23,7 @@ from policyport.graph.shapes.facts import (
 _TYPES = ("int32", "int64", "bool")
 
 
-def output_elements(node: Node, facts: Sequence[Fact]) -> list[Any] | None:
+def output_elements(node: Node, facts: Sequence[Fact], kernels: Kernels) -> list[Any] | None:
     """For each output, an array or list of `Element`s, or None."""
     if any(dtype.name not in _TYPES for dtype in node.dtypes):
         return None
@@ -33,7 +33,7 @@ def output_elements(node: Node, facts: Sequence[Fact]) -> list[Any] | None:
     if all(fact.partial is None for fact in facts) or any(array is None for array in arrays):
         return None
     if node.op in MOVING:
-        return move(node, arrays, [fact.value for fact in facts])
+        return move(kernels, node, arrays, [fact.value for fact in facts])
     if node.op == "Cast" and "bool" not in (node.dtypes[0].name, node.inputs[0].dtype.name):
         return [np.frompyfunc(_within_int32, 1, 1)(arrays[0])]
     if node.op == "BroadcastArgs":

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from policyport.graph.ir import Node
-from policyport.graph.kernels import static_shapes
+from policyport.graph.kernels import Kernels
 from policyport.graph.ops import ELEMENTWISE, REDUCTIONS, SPATIAL, op_names
 from policyport.graph.shapes.facts import (
     Fact,
@@ -26,20 +26,20 @@ class _Unknown(Exception):
     """A rule needs a rank or a constant that is not known."""
 
 
-def output_shapes(node: Node, facts: Sequence[Fact]) -> list[Sizes | None]:
+def output_shapes(node: Node, facts: Sequence[Fact], kernels: Kernels) -> list[Sizes | None]:
     """TensorFlow's own shape functions, which lose the batch size, cover the ops without a rule."""
-    if node.op not in _RULES:
-        return _static(node, facts)
+    if node.op not in _RULES or (node.op == "Range" and not _counts_from_zero(node, *facts)):
+        fixed = [fixed_sizes(fact.shape) for fact in facts]
+        found = kernels.static_shapes(node, fixed, [fact.value for fact in facts])
+        keeps_rows = all(node.attrs.get(name, (1,))[0] == 1 for name in ("ksize", "strides"))
+        if node.op in SPATIAL and keeps_rows and found[0] and facts[0].shape:
+            return [(facts[0].shape[0], *found[0][1:])]
+        return found
     try:
         shapes = _RULES[node.op](node, *facts)
     except (_Unknown, LookupError, ValueError):  # The others: an op that would fail if it ran.
         shapes = None
     return shapes if isinstance(shapes, list) else [shapes] * len(node.dtypes)
-
-
-def _static(node: Node, facts: Sequence[Fact]) -> list[Sizes | None]:
-    shapes = [fixed_sizes(fact.shape) for fact in facts]
-    return static_shapes(node, shapes, [fact.value for fact in facts])
 
 
 def _known(value: Any) -> Any:
@@ -69,12 +69,6 @@ def _elementwise(node: Node, *facts: Fact) -> Sizes | None:
     if node.attrs.get("incompatible_shape_error") is False:
         return None
     return broadcast(list(map(_shape, facts)))
-
-
-def _spatial(node: Node, *facts: Fact) -> Sizes:
-    shape = _known(_static(node, facts)[0])
-    keeps_rows = all(node.attrs.get(name, (1,))[0] == 1 for name in ("ksize", "strides"))
-    return (_shape(facts[0])[0], *shape[1:]) if keeps_rows else shape
 
 
 def _reshape(node: Node, x: Fact, target: Fact) -> Sizes:
@@ -221,10 +215,8 @@ def _einsum(node: Node, *facts: Fact) -> Sizes:
     return tuple(size for letter in result for size in sizes[letter])
 
 
-def _range(node: Node, start: Fact, limit: Fact, step: Fact) -> Sizes | None:
-    if start.value == 0 and step.value == 1 and node.dtypes[0].is_integer:
-        return _known(limit.as_sizes)
-    return _static(node, (start, limit, step))[0]
+def _counts_from_zero(node: Node, start: Fact, limit: Fact, step: Fact) -> bool:
+    return bool(start.value == 0 and step.value == 1 and node.dtypes[0].kind == "i")
 
 
 def _diagonal_matrix(node: Node, x: Fact, *settings: Fact) -> Sizes:
@@ -268,7 +260,6 @@ _SHAPE_KEEPING = op_names(
 )
 _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys(SPATIAL, _spatial),
     **dict.fromkeys((*REDUCTIONS, "ArgMax", "ArgMin"), _reduce),
     **dict.fromkeys(_SHAPE_FIRST, _given(0)),
     **dict.fromkeys(_SHAPE_KEEPING, _like(0)),
@@ -306,7 +297,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     ),
     "Pack": lambda node, *xs: _inserted(merge(list(map(_shape, xs))), node.attrs["axis"], len(xs)),
     "RandomGamma": lambda node, counts, alpha: (*_known(counts.as_sizes), *_shape(alpha)),
-    "Range": _range,
+    "Range": _given(1),
     "Reshape": _reshape,
     "ScatterNd": _given(2),
     "Slice": _slice,

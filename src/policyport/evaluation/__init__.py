@@ -1,0 +1,1 @@
+"""Plays policies in Gymnasium environments."""

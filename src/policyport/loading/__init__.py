@@ -1,1 +1,0 @@
-"""From checked files to live TensorFlow objects, and back to files."""

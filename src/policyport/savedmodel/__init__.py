@@ -1,0 +1,1 @@
+"""A SavedModel's files, read without TensorFlow: finding, checking, and choosing weights."""

@@ -1,0 +1,1 @@
+"""What a saved type spec says, and who supplies its class today."""

@@ -1,0 +1,1 @@
+"""A .tflite file for TFLite Micro, with its C array."""

@@ -1,0 +1,1 @@
+"""An .onnx file on ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""A version folder for TF Serving."""

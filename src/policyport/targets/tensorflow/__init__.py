@@ -1,0 +1,1 @@
+"""A session in this process, with live weights."""

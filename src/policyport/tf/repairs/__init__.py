@@ -1,0 +1,1 @@
+"""Edits to a SavedModel's protos that today's TensorFlow needs."""

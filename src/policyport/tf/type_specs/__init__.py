@@ -1,0 +1,1 @@
+"""The type specs that TensorFlow cannot decode by itself, and the objects that they stand for."""
