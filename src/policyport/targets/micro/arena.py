@@ -32,7 +32,8 @@ def measure_arena(content: bytes) -> Arena:
         capture_output=True,
         cwd=Path(__file__).parents[3],
     )
-    size = int(done.stdout) if done.returncode == 0 else None
+    # Older builds of Micro print to standard output too.
+    size = int(done.stdout.split()[-1]) if done.returncode == 0 else None
     return Arena(size, done.stderr.decode(errors="replace"))
 
 
