@@ -13,7 +13,7 @@ from policyport.graph.passes.lower_ops import Lowerings
 # The importer and the passes leave none of these.
 _DISSOLVED = op_names(
     """Assert CheckNumerics Const EnsureShape Identity IdentityN NoOp Placeholder
-    PlaceholderWithDefault ReadVariableOp StopGradient VarHandleOp"""
+    PlaceholderWithDefault ReadVariableOp StopGradient VarHandleOp VariableV2"""
 )
 # Whether these can be exported depends on how the step uses them.
 _DEPENDS_ON_USE = r"Assign\w+|Stateless(?!If|While)\w+"
