@@ -115,7 +115,7 @@ def test_the_seed_fixes_a_policys_draws(cli):
 def test_a_step_that_takes_no_seed_still_plays(cli, learner, monkeypatch):
     from policyport.tf.importing import UntraceableError
 
-    def untraceable(self, **options):
+    def untraceable(self, *arguments, **options):
         raise UntraceableError("it holds a loop")
 
     monkeypatch.setattr(Deriver, "derive", untraceable)
