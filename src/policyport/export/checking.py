@@ -14,7 +14,6 @@ from policyport.export.observations import draw_observations, read_observations,
 from policyport.export.plan import plan_export
 from policyport.graph.dependence import shares_draws
 from policyport.graph.ir import walk_with_bodies
-from policyport.graph.outline import step_dependence
 from policyport.graph.passes.lift_state import lift_state, state_names
 from policyport.runtime.exported import FileBackend
 from policyport.runtime.opening import Backend
@@ -108,13 +107,12 @@ class Check:
         is_costly = sum(per_row) > 10**6 or any(node.op == "While" for node in nodes)
         is_shared = shares_draws(program)
         has_row_state = not manifest.options.get("keeps_variables")
-        saved = step_dependence(self.source.model.scan, self.source.step.convention)
         stays_shared = is_shared and not self.derivation.is_greedy and manifest.batch_size != 1
         stays_shared = stays_shared and (not has_row_state or shares_draws(lift_state(program)))
         is_slow = sum(per_row) > 10**5 or is_shared or program.batch_size or self._variables
         return Sampling(
             is_greedy=self.derivation.is_greedy,
-            may_draw=bool(saved.draws) and not self.derivation.takes_mode,
+            may_draw=bool(self.source.dependence.draws) and not self.derivation.takes_mode,
             source_shares_draws=is_shared or bool(self._variables),
             export_shares_draws=stays_shared,
             has_row_state=has_row_state and bool(self._variables),

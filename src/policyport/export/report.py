@@ -8,7 +8,6 @@ import numpy as np
 
 from policyport.runtime.saved import SavedBackend
 from policyport.schema import ArraySpec, Manifest
-from policyport.schema.interface import FAILED_CHECK
 from policyport.targets.artifact import Serving
 from policyport.verification.exports import Verification
 
@@ -57,8 +56,7 @@ def make_report(
 
 def with_tensors(report: Report, manifest: Manifest, stored: Sequence[np.dtype] = ()) -> Report:
     """`stored` are the types that the file really has, which a target may have narrowed."""
-    interface, dtypes = manifest.interface, iter(stored)
-    specs = interface.inputs | interface.outputs | {FAILED_CHECK: ArraySpec((), np.dtype("int32"))}
+    specs, dtypes = manifest.specs, iter(stored)
     inputs, outputs = (
         {key: replace(specs[n], dtype=next(dtypes, specs[n].dtype)) for n, key in keys.items()}
         for keys in (manifest.inputs, manifest.output_keys)

@@ -24,16 +24,18 @@ class Obstacle:
 def in_the_step(
     scan: Scan, convention: Convention, ops: Collection[str], stochastic: bool
 ) -> list[Obstacle]:
+    initial = convention.initial_state
+    starts_at_random = initial and function_dependence(scan, initial).draws
+    takes_strings = any(spec.dtype == object for spec in convention.interface.inputs.values())
+
     def reasons(support: Support) -> Iterator[str]:
         lacking = [f"the step {does} ({', '.join(found)})" for does, found in support.lacking(ops)]
         yield from lacking
         if stochastic and not support.draws and not lacking:
             yield f"{support.title} cannot draw at random, so it needs --deterministic"
-        if not support.has_strings and any(
-            s.dtype == object for s in convention.interface.inputs.values()
-        ):
+        if takes_strings and not support.has_strings:
             yield f"{support.title} has no string tensors"
-        if convention.initial_state and function_dependence(scan, convention.initial_state).draws:
+        if starts_at_random:
             yield "the initial state is random"
 
     return _by_reason(reasons)

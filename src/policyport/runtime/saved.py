@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from policyport.errors import InputError, UnsupportedError
+from policyport.graph.dependence import Dependence
 from policyport.graph.ir import Program, UntraceableError
 from policyport.graph.outline import step_dependence
 from policyport.graph.rows import keeps_rows_apart
@@ -106,7 +107,7 @@ class SavedBackend:
             return as_saved(str(error))
 
     def _as_saved(self, reason: str, deterministic: bool) -> FunctionEngine:
-        step, found = self.step, step_dependence(self.model.scan, self.step.convention)
+        step, found = self.step, self.dependence
         draws = bool(found.draws) or step.convention.draws_from_distribution
         if draws and (deterministic or self._seed is not None):
             raise UnsupportedError(
@@ -174,6 +175,11 @@ class SavedBackend:
         self.model.update(checkpoint)
         number = re.search(r"_([0-9]+)$", self.weights.source.origin)
         self.restored_train_step = int(number[1]) if number else None
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        """Of the saved function, as its protos show it."""
+        return step_dependence(self.model.scan, self.step.convention)
 
     @cached_property
     def deriver(self) -> Deriver:

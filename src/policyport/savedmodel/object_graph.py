@@ -1,6 +1,7 @@
 """Finds the traces and nested structures in a SavedModel's object graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 from policyport.savedmodel.protos import MetaGraphDef, StructuredValue
@@ -11,6 +12,16 @@ def traces_of(node: Any) -> list[str]:
     if node.HasField("bare_concrete_function"):
         return [node.bare_concrete_function.concrete_function_name]
     return list(node.function.concrete_functions)
+
+
+def edges_of(nodes: Sequence[Any]) -> list[dict[str, int]]:
+    """Each node's children by name. Of two with one name, a checkpoint knows the first."""
+    return [{c.local_name: c.node_id for c in reversed(node.children)} for node in nodes]
+
+
+def node_at(edges: Sequence[dict[str, int]], path: Sequence[str]) -> int:
+    """A name that is no child is passed over: a table's path ends in one of its tensors."""
+    return reduce(lambda node, name: edges[node].get(name, node), path, 0)
 
 
 def saved_structures(meta_graph: MetaGraphDef) -> dict[str, StructuredValue]:

@@ -54,6 +54,12 @@ class Manifest:
         """`outputs`, and then the one that reports the checks."""
         return {**self.outputs, FAILED_CHECK: FAILED_CHECK} if self.checks else dict(self.outputs)
 
+    @property
+    def specs(self) -> dict[str, ArraySpec]:
+        """For each name in `inputs` and `output_keys`."""
+        number = ArraySpec((), np.dtype("int32"))
+        return self.interface.inputs | self.interface.outputs | {FAILED_CHECK: number}
+
     def to_json(self) -> str:
         interface = self.interface
         return dumps(

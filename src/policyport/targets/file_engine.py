@@ -93,7 +93,7 @@ class FileEngine(Engine):
     def _casting(self, runner: Runner, stored: list[np.dtype]) -> Runner:
         """`stored` are the file's own input and output dtypes, which a target may have narrowed."""
         self.stored_dtypes = stored
-        specs = self.manifest.interface.inputs | self.manifest.interface.outputs
+        specs = self.manifest.specs
         wanted = [specs[name].dtype for name in (*self.inputs, *self.outputs)]
         if stored[: len(wanted)] == wanted:
             return runner

@@ -15,6 +15,7 @@ from policyport.graph.dtypes import BOOL, INT32, INT64, RESOURCE
 from policyport.graph.ir import Node, Tensor, UntraceableError, walk
 from policyport.graph.ops import all_true, argument, const, make_conditional, op, op_names
 from policyport.private.tensorflow import op_definition
+from policyport.savedmodel.calls import node_name
 from policyport.tf import kernels
 from policyport.tf.scope import eager_on_cpu
 
@@ -285,10 +286,7 @@ def _fills_table_with_constants(node: Node) -> bool:
 def _in_program_order(node_defs: Sequence[Any], skip: Mapping[str, Any]) -> Iterator[Any]:
     """Control edges are what puts a variable's reads and writes in order."""
     by_name = {node.name: node for node in node_defs if node.name not in skip}
-    needs = {
-        name: [reference.lstrip("^").partition(":")[0] for reference in node.input]
-        for name, node in by_name.items()
-    }
+    needs = {name: list(map(node_name, node.input)) for name, node in by_name.items()}
     try:
         return (by_name[n] for n in list(TopologicalSorter(needs).static_order()) if n in by_name)
     except CycleError:

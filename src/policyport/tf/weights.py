@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from policyport.errors import SourceError
 from policyport.private.tensorflow import shared_array
 from policyport.savedmodel.bundle import Bundle
 from policyport.savedmodel.checkpoints import WeightSource
+from policyport.savedmodel.object_graph import edges_of, node_at
 from policyport.savedmodel.scan import Scan
 from policyport.savedmodel.scratch import Scratch, is_literal, mirror
 from policyport.schema import Batch
@@ -135,11 +135,13 @@ class Weights:
     def sparing_tables(self) -> Iterator[None]:
         """Undoes what the block does to mutable tables."""
         with self.lock:
-            before = self.tensors()
+            before, version = self.tensors(), self.table_version
             try:
                 yield
             finally:
-                self.assign({key: before[key] for key in self._exported})
+                self.read()
+                if self.table_version != version:
+                    self.assign({key: before[key] for key in self._exported})
 
     def _unstepped(self, key: str) -> np.ndarray:
         if key in self.written:
@@ -227,15 +229,9 @@ def _owners_by_name(scan: Scan, root: Any) -> dict[str, Any]:
 
 def _owners_by_path(scan: Scan, root: Any) -> dict[str, Any]:
     """The variable or table behind each key; None where a repair detached it."""
-    nodes = scan.meta_graph.object_graph_def.nodes
-    # Of two children with one name, the checkpoint knows the first.
-    edges = [{c.local_name: c.node_id for c in reversed(node.children)} for node in nodes]
+    edges = edges_of(scan.meta_graph.object_graph_def.nodes)
     objects = _live_objects(edges, root)
-
-    def follow(node: int, name: str) -> int:
-        return edges[node].get(name, node)  # A table's path ends in the name of one of its tensors.
-
-    return {key: objects.get(reduce(follow, v.path, 0)) for key, v in scan.variables.items()}
+    return {key: objects.get(node_at(edges, v.path)) for key, v in scan.variables.items()}
 
 
 def _live_objects(edges: Sequence[dict[str, int]], root: Any) -> dict[int, Any]:

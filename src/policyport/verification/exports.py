@@ -72,7 +72,6 @@ class Trial:
     sampling: Sampling
     engines: Sequence[Engine]
     """The file on its bare runtime. Any others run it with other seeds."""
-    """False for a runtime that does not check an index."""
 
     def run(self, observations: Batch, variations: Iterable[tuple[str, Batch]]) -> Verification:
         taken = self._ordinary(observations)

@@ -7,6 +7,7 @@ import numpy as np
 
 from policyport.schema import Arrays, Batch, Interface
 from policyport.schema.batches import row_count, take_rows
+from policyport.schema.interface import named
 from policyport.schema.timesteps import FIRST, LAST, MID
 
 
@@ -30,19 +31,17 @@ class Episodes:
         count = row_count(observations)
         starts = np.arange(rows) * max(count // rows, 1)
         state = [leaf.repeat(rows, axis=0) for leaf in self.initial_state]
+        time_step, names = self.interface.time_step, self.interface.states
+        drawn = named("reward", time_step.reward) | named("discount", time_step.discount)
         for step in range(steps):
-            inputs = {
-                name: spec.draw(rows, self.rng)
-                for name, spec in self.interface.inputs.items()
-                if name.startswith(("reward", "discount"))
-            }
+            inputs = {name: spec.draw(rows, self.rng) for name, spec in drawn.items()}
             step_type = np.full(rows, MID if step else FIRST, np.int32)
             if steps > 3:
                 step_type[::2] = {steps // 2: LAST, steps // 2 + 1: FIRST}.get(step, step_type[0])
             inputs |= take_rows(observations, (starts + step) % count)
             inputs |= take_rows(self.fixed, np.zeros(rows, int))
-            inputs |= {f"state_{index}": leaf for index, leaf in enumerate(state)}
+            inputs |= dict(zip(names, state, strict=True))
             inputs["step_type"] = step_type
             outputs = run(inputs)
             yield inputs, outputs
-            state = [outputs[f"next_state_{index}"] for index in range(len(state))]
+            state = [outputs[f"next_{name}"] for name in names]

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from policyport.savedmodel.object_graph import edges_of, node_at
 from policyport.savedmodel.savers.convention import Convention
 from policyport.savedmodel.scan import Scan
 from policyport.schema import ArraySpec, nests
@@ -27,12 +27,9 @@ def with_layer_state(scan: Scan, convention: Convention) -> Convention:
     trace = objects.concrete_functions.get(convention.step.name)
     if trace is None or nests.leaves(convention.interface.state) or not convention.has_batch_axis:
         return convention
-    held = set(_state_nodes(objects.nodes)) & set(trace.bound_inputs)
-
-    def follow(node: int, name: str) -> int:
-        return _children(objects.nodes[node]).get(name, node)
-
-    found = {k: v for k, v in scan.variables.items() if held and reduce(follow, v.path, 0) in held}
+    edges = edges_of(objects.nodes)
+    held = set(_state_nodes(objects.nodes, edges)) & set(trace.bound_inputs)
+    found = {key: v for key, v in scan.variables.items() if node_at(edges, v.path) in held}
     shapes: list[Any] = [variable.shape for variable in found.values()]
     if not found or not all(shape and None not in shape for shape in shapes):
         return convention
@@ -49,19 +46,14 @@ def with_layer_state(scan: Scan, convention: Convention) -> Convention:
     )
 
 
-def _state_nodes(nodes: Sequence[Any]) -> Iterator[int]:
+def _state_nodes(nodes: Sequence[Any], edges: Sequence[dict[str, int]]) -> Iterator[int]:
     for index, node in enumerate(nodes):
         if re.search(_KERAS_3_STATE, node.variable.name):
             yield index
         elif node.user_object.identifier.startswith(_KERAS_2):
-            children = _children(node)
-            children |= _children(nodes[children.get("keras_api", index)])
+            children = edges[index] | edges[edges[index].get("keras_api", index)]
             nested = [children["states"]] if "states" in children else []
             for part in nested:  # grows as it goes
                 if nodes[part].user_object.identifier.endswith("_wrapper"):
-                    nested += sorted(set(_children(nodes[part]).values()) - set(nested))
+                    nested += sorted(set(edges[part].values()) - set(nested))
             yield from nested
-
-
-def _children(node: Any) -> dict[str, int]:
-    return {child.local_name: child.node_id for child in node.children}

@@ -10,8 +10,6 @@ from policyport.savedmodel.savers.convention import Constant, Convention, build_
 from policyport.savedmodel.scan import Scan
 from policyport.schema import Nest, PolicyStep, TimeStep
 
-SAVER = "RLlib"
-
 _CONSTANTS = {
     "is_training": False,
     "seq_lens": 1,
@@ -57,7 +55,7 @@ def read(scan: Scan) -> Convention | None:
         return PolicyStep(actions[0] if len(actions) == 1 else actions, state)
 
     return build_convention(
-        SAVER,
+        "RLlib",
         signature,
         observation=inputs["observations"],
         time_step=TimeStep(None, inputs.get("prev_reward"), None, inputs["observations"]),

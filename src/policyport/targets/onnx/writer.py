@@ -6,16 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from policyport.errors import PolicyError
 from policyport.extras import import_extra
 from policyport.graph.dtypes import FLOAT64
 from policyport.graph.ir import Node, Program, walk_with_bodies
 from policyport.graph.passes.report_checks import report_checks
 from policyport.graph.pipeline import lower
-from policyport.schema import ArraySpec, Manifest
-from policyport.schema.interface import FAILED_CHECK
+from policyport.schema import Manifest
 from policyport.schema.manifest import METADATA_KEY
 from policyport.targets.artifact import Artifact, Job
 from policyport.targets.onnx.engine import OnnxEngine, all_nodes
@@ -26,7 +23,6 @@ from policyport.tf.quiet import quiet_tensorflow
 from policyport.tf.scope import eager_on_cpu
 
 OPSET = 18
-_NUMBER = ArraySpec((), np.dtype("int32"))
 _FLOATS = (1, 11)  # FLOAT and DOUBLE in onnx.TensorProto
 _FIRST_RUNTIME = {18: "1.14", 19: "1.15"}
 """By opset, from the table in ONNX Runtime's documentation on compatibility."""
@@ -124,11 +120,8 @@ def _fix_attributes(node: Any) -> None:
 
 def _declare_tensors(onnx: Any, model: Any, program: Program, manifest: Manifest) -> None:
     """With one name for the batch axis, and with the inputs that nothing uses."""
-    interface = manifest.interface
-    for declared, keys, specs in (
-        (model.graph.input, manifest.inputs, interface.inputs),
-        (model.graph.output, manifest.output_keys, interface.outputs | {FAILED_CHECK: _NUMBER}),
-    ):
+    graph, specs = model.graph, manifest.specs
+    for declared, keys in ((graph.input, manifest.inputs), (graph.output, manifest.output_keys)):
         del declared[:]
         for name, key in keys.items():
             dtype = onnx.helper.np_dtype_to_tensor_dtype(specs[name].dtype)
